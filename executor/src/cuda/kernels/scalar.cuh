@@ -1,0 +1,93 @@
+// Real and complex scalars, and the arithmetic that factorizations share. Every kernel begins with this file.
+
+#define DEVICE __device__ __forceinline__
+#define UNROLL _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
+
+using i64 = long long;
+using u64 = unsigned long long;
+
+// The negative values of `info`, as in the planner.
+constexpr int NOT_FINITE = -1, NO_CONVERGENCE = -2, BAD_PIVOT = -3;
+
+template <class R> struct alignas(2 * sizeof(R)) Complex { R re, im; };
+using cf32 = Complex<float>;
+using cf64 = Complex<double>;
+
+template <class T> struct Traits { using Real = T; static constexpr bool complex = false; };
+template <class R> struct Traits<Complex<R>> { using Real = R; static constexpr bool complex = true; };
+template <class T> using Real = typename Traits<T>::Real;
+template <class T> constexpr bool is_complex = Traits<T>::complex;
+
+DEVICE constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
+template <class T> DEVICE constexpr T least(T a, T b) { return b < a ? b : a; }
+template <class T> DEVICE constexpr T greatest(T a, T b) { return a < b ? b : a; }
+
+template <class T> DEVICE T from_real(Real<T> x) { if constexpr (is_complex<T>) return {x, 0}; else return x; }
+template <class T> DEVICE T not_a_number() {
+  const Real<T> x = __longlong_as_double(0x7ff8000000000000ll);
+  if constexpr (is_complex<T>) return {x, x}; else return x;
+}
+
+template <class T> DEVICE Real<T> real_part(T x) { if constexpr (is_complex<T>) return x.re; else return x; }
+template <class T> DEVICE Real<T> imag_part(T x) { if constexpr (is_complex<T>) return x.im; else return 0; }
+template <class T> DEVICE T conjugate(T x) { if constexpr (is_complex<T>) return {x.re, -x.im}; else return x; }
+
+template <class R> DEVICE Complex<R> operator-(Complex<R> a) { return {-a.re, -a.im}; }
+template <class R> DEVICE Complex<R> operator+(Complex<R> a, Complex<R> b) { return {a.re + b.re, a.im + b.im}; }
+template <class R> DEVICE Complex<R> operator-(Complex<R> a, Complex<R> b) { return {a.re - b.re, a.im - b.im}; }
+template <class R> DEVICE Complex<R> operator*(Complex<R> a, R b) { return {a.re * b, a.im * b}; }
+template <class R> DEVICE Complex<R> operator*(Complex<R> a, Complex<R> b) { return {a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re}; }
+template <class R> DEVICE bool operator==(Complex<R> a, Complex<R> b) { return a.re == b.re && a.im == b.im; }
+template <class R> DEVICE bool operator!=(Complex<R> a, Complex<R> b) { return !(a == b); }
+
+// c + a b and c - a b, as chains of fused multiply-adds.
+template <class T> DEVICE T plus_product(T c, T a, T b) {
+  if constexpr (is_complex<T>) return {fma(-a.im, b.im, fma(a.re, b.re, c.re)), fma(a.im, b.re, fma(a.re, b.im, c.im))};
+  else return fma(a, b, c);
+}
+template <class T> DEVICE T minus_product(T c, T a, T b) { return plus_product(c, -a, b); }
+
+// |re| + |im|, the size by which LAPACK chooses pivots.
+template <class T> DEVICE Real<T> pivot_size(T x) { if constexpr (is_complex<T>) return fabs(x.re) + fabs(x.im); else return fabs(x); }
+// |x|², unscaled.
+template <class T> DEVICE Real<T> norm_squared(T x) { if constexpr (is_complex<T>) return fma(x.re, x.re, x.im * x.im); else return x * x; }
+template <class T> DEVICE Real<T> magnitude(T x) { if constexpr (is_complex<T>) return hypot(x.re, x.im); else return fabs(x); }
+
+// The word that holds the sign, the exponent and the leading bits. It orders non-negative floats, with NaN last.
+DEVICE unsigned high_bits(double x) { return __double2hiint(x); }
+DEVICE unsigned high_bits(float x) { return __float_as_uint(x); }
+template <class R> constexpr unsigned EXPONENT_MASK = sizeof(R) == 8 ? 0x7ff00000u : 0x7f800000u;
+template <class R> constexpr int EXPONENT_SHIFT = sizeof(R) == 8 ? 20 : 23;
+template <class R> DEVICE R from_high_bits(unsigned bits) { if constexpr (sizeof(R) == 8) return __hiloint2double(bits, 0); else return __uint_as_float(bits); }
+
+template <class T> DEVICE bool is_finite(T x) {
+  if constexpr (is_complex<T>) return is_finite(x.re) && is_finite(x.im);
+  else return (high_bits(x) & EXPONENT_MASK<T>) != EXPONENT_MASK<T>;
+}
+
+// A power of two that brings the larger part of x into [2, 4), or as near as a finite factor can.
+template <class T> DEVICE Real<T> unit_scale(T x) {
+  using R = Real<T>;
+  constexpr unsigned mask = EXPONENT_MASK<R>, one = 1u << EXPONENT_SHIFT<R>;
+  const unsigned exponent = greatest(high_bits(real_part(x)) & mask, high_bits(imag_part(x)) & mask);
+  return from_high_bits<R>(mask - least(greatest(exponent, one), mask - one));
+}
+
+// 1 / x, which overflows only when the result does.
+template <class T> DEVICE T reciprocal(T x) {
+  if constexpr (is_complex<T>) {
+    const Real<T> scale = unit_scale(x);
+    const T scaled = x * scale;
+    return conjugate(scaled) * (1 / norm_squared(scaled)) * scale;
+  } else {
+    return 1 / x;
+  }
+}
+
+// 1 / √x, to about an ulp. The hardware's single-precision estimate is good to two, so it gets a Newton step.
+DEVICE double reciprocal_root(double x) { return rsqrt(x); }
+DEVICE float reciprocal_root(float x) {
+  const float r = rsqrtf(x);
+  return fma(fma(-x * r, r, 1.0f), 0.5f * r, r);
+}

@@ -1,0 +1,3 @@
+//! The `laplan` command.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Ordering launches, and packing their buffers into one arena.

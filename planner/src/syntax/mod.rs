@@ -1,0 +1,1 @@
+//! RON and expressions, with spans.

@@ -1,0 +1,1 @@
+//! Support for the tests that span the planner and the executor.
