@@ -7,6 +7,9 @@ pub enum Error {
     /// The planner found no schedule.
     #[error(transparent)]
     Schedule(#[from] planner::ScheduleError),
+    /// CUDA could not be used, or refused a call.
+    #[error(transparent)]
+    Cuda(#[from] crate::cuda::CudaError),
     /// The plan's arrays and workspace do not fit.
     #[error("the plan needs {needed} bytes of {memory} memory, and {available} are available")]
     OutOfMemory {
