@@ -47,7 +47,7 @@ pub struct Memory {
 }
 
 /// What one replay of an entry does.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Program {
     /// The entry's name and what it touches.
     pub signature: Signature,
