@@ -35,3 +35,18 @@ pub fn dot(_schedule: &Schedule) -> String {
 pub fn svg(_schedule: &Schedule) -> String {
     todo!()
 }
+
+/// A size, shown in binary units.
+pub(crate) struct Bytes(pub usize);
+
+impl std::fmt::Display for Bytes {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.0.max(1).ilog2() / 10 {
+            0 => write!(f, "{} B", self.0),
+            power => {
+                let unit = ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][power as usize - 1];
+                write!(f, "{:.2} {unit}", self.0 as f64 / (1_u64 << (10 * power)) as f64)
+            }
+        }
+    }
+}

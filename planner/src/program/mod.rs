@@ -1,8 +1,95 @@
-//! Model → schedule.
+//! Model → schedule: each entry becomes a program of launches and loops, within the budget for memory.
 
-use crate::{Model, Options, ScheduleError, Target, Verified};
+mod entry;
+mod passes;
+mod sequence;
+
+use entry::Builder;
+use sequence::{append, depth};
+
+use crate::memory::{self, Sharing};
+use crate::schedule::{Memory, Program, Schedule};
+use crate::verify::DEEPEST_LOOPS;
+use crate::{Model, Options, Pass, ScheduleError, Target, Verified, verify};
+
+/// The most launches that all the `run` lists of a plan may unroll to.
+const MOST_UNROLLED: usize = 100_000;
+/// The most loops that entries may nest. The rest of what the verifier allows is for walking a batch in chunks.
+const DEEPEST_ENTRIES: usize = DEEPEST_LOOPS / 2;
 
 /// Plans every entry of a model for a target.
-pub fn schedule(_model: &Model, _target: &Target, _options: &Options) -> Result<Verified, ScheduleError> {
-    todo!()
+pub fn schedule(model: &Model, target: &Target, options: &Options) -> Result<Verified, ScheduleError> {
+    let budget = options.memory.unwrap_or(usize::MAX).min(isize::MAX as usize);
+    let mut builder = Builder { model, target, options, buffers: model.buffers.clone() };
+    let mut programs = vec![Program::default(); model.entries.len()];
+    let mut total = Memory::default();
+    let mut unrolled = 0_usize;
+    for which in callees_first(model) {
+        let entry = &model.entries[which];
+        let name = || entry.signature.name.clone();
+        let mut program = match &entry.pass {
+            Pass::Compute(graph) => builder.compute(graph, entry.repeat.as_ref())?,
+            Pass::Run(callees) => {
+                unrolled = callees.iter().fold(unrolled, |sum, &callee| sum + programs[callee].launches.len());
+                if unrolled > MOST_UNROLLED {
+                    return Err(ScheduleError::TooManyLaunches { entry: name(), limit: MOST_UNROLLED });
+                }
+                let mut pass = Program::default();
+                callees.iter().for_each(|&callee| append(&mut pass, builder.instance(&programs[callee])));
+                builder.run(pass, entry.repeat.as_ref())?
+            }
+        };
+        if depth(&program.parts) > DEEPEST_ENTRIES {
+            return Err(ScheduleError::TooDeep { entry: name(), limit: DEEPEST_ENTRIES });
+        }
+        program.signature = entry.signature.clone();
+        let memory = builder.place(&mut program, budget);
+        if memory.workspace > budget {
+            return Err(ScheduleError::OverBudget { entry: name(), needed: memory.workspace, budget });
+        }
+        total.workspace = total.workspace.max(memory.workspace);
+        total.lower_bound = total.lower_bound.max(memory.lower_bound);
+        total.without_reuse = total.without_reuse.max(memory.without_reuse);
+        total.concessions.extend(memory.concessions.iter().map(|what| format!("entry `{}` {what}", name())));
+        programs[which] = program;
+    }
+    let mut schedule = Schedule {
+        target: target.clone(),
+        buffers: builder.buffers,
+        overwrites: model.overwrites.clone(),
+        steps: model.steps.clone(),
+        programs,
+        memory: total,
+    };
+    memory::drop_unused(&mut schedule, model.buffers.len());
+    Ok(verify(schedule)?)
+}
+
+impl Builder<'_> {
+    /// Orders a program and places its buffers, giving up parallel branches if they do not fit the budget.
+    fn place(&mut self, program: &mut Program, budget: usize) -> Memory {
+        let mut plan = |sharing| memory::plan(program, &mut self.buffers, &self.model.overwrites, sharing);
+        if !self.options.reuse {
+            return plan(Sharing::None);
+        }
+        let parallel = plan(Sharing::Parallel);
+        if parallel.workspace <= budget {
+            return parallel;
+        }
+        let concessions = vec!["gives up parallel branches".to_owned()];
+        Memory { without_reuse: parallel.without_reuse, concessions, ..plan(Sharing::Serial) }
+    }
+}
+
+/// The entries, each after those that it runs.
+fn callees_first(model: &Model) -> Vec<usize> {
+    let mut calls = petgraph::Graph::<(), ()>::new();
+    let nodes: Vec<_> = model.entries.iter().map(|_| calls.add_node(())).collect();
+    for (entry, &caller) in model.entries.iter().zip(&nodes) {
+        if let Pass::Run(callees) = &entry.pass {
+            calls.extend_with_edges(callees.iter().map(|&callee| (nodes[callee], caller)));
+        }
+    }
+    let order = petgraph::algo::toposort(&calls, None).expect("a model's entries form no cycle");
+    order.into_iter().map(|node| node.index()).collect()
 }
