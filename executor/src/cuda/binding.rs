@@ -1,0 +1,136 @@
+//! The caller's device memory, and whether a schedule can use it. Addresses are only compared here, never read.
+
+use std::collections::BTreeMap;
+
+use planner::schedule::{ALIGNMENT, Schedule};
+use planner::{Buffer, BufferId, Home, Type, count};
+
+use super::CudaError;
+
+/// Device memory of the caller's for an input or an output, in that buffer's layout.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Binding {
+    /// The address of the element whose indices are all 0.
+    Array(u64),
+    /// For a layout with `pointers`: the address of each item. The run copies them to a table of its own.
+    Items(Vec<u64>),
+    /// For a layout with `pointers`: the address of the caller's table on the device. It is read by each replay, so
+    /// its entries may change in between, and cannot be checked.
+    Table(u64),
+}
+
+/// The memory that the caller supplies from the start, so that the run never allocates its own.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Supplied {
+    /// Inputs and outputs.
+    pub buffers: BTreeMap<BufferId, Binding>,
+    /// The address and length of a workspace: at least `schedule.memory.workspace` bytes, aligned to [`ALIGNMENT`].
+    /// It holds nothing from one replay to the next.
+    pub workspace: Option<(u64, usize)>,
+}
+
+/// How many pointers a buffer's table holds, if it has one.
+pub fn table_length(buffer: &Buffer) -> Option<usize> {
+    (buffer.layout.table_axes > 0).then(|| count(&buffer.ty.shape[..buffer.layout.table_axes]))
+}
+
+pub fn refuse(name: &str, problem: impl Into<String>) -> CudaError {
+    CudaError::Memory { name: name.into(), problem: problem.into() }
+}
+
+/// Bytes that an array, one item of it, its table or the workspace covers, gaps included.
+struct Extent<'a> {
+    start: u64,
+    end: u64,
+    name: &'a str,
+    /// The buffer, item and address, for an array or an item.
+    holds: Option<(BufferId, usize, u64)>,
+    written: bool,
+}
+
+impl<'a> Extent<'a> {
+    fn new(name: &'a str, address: u64, alignment: usize, before: usize, bytes: usize) -> Result<Self, CudaError> {
+        if !address.is_multiple_of(alignment as u64) {
+            return Err(refuse(name, format!("is at {address:#x}, which is not a multiple of {alignment} bytes")));
+        }
+        let start = address.checked_sub(before as u64).filter(|&start| start > 0 || bytes == 0);
+        let (start, end) = start
+            .and_then(|start| Some((start, start.checked_add(bytes as u64)?)))
+            .ok_or_else(|| refuse(name, format!("cannot lie at {address:#x}")))?;
+        Ok(Self { start, end, name, holds: None, written: false })
+    }
+}
+
+impl Supplied {
+    /// Refuses memory that is misaligned, of the wrong kind or size, or shared with memory that a replay writes.
+    pub(super) fn check(&self, schedule: &Schedule) -> Result<(), CudaError> {
+        let mut extents = Vec::new();
+        if let Some((address, bytes)) = self.workspace {
+            let needed = schedule.memory.workspace;
+            if bytes < needed {
+                return Err(refuse("workspace", format!("is {bytes} bytes long, and the plan needs {needed}")));
+            }
+            extents.push(Extent { written: true, ..Extent::new("workspace", address, ALIGNMENT, 0, needed)? });
+        }
+        for (&id, binding) in &self.buffers {
+            add_extents(schedule, id, binding, &mut extents)?;
+        }
+        extents.retain(|extent| extent.start < extent.end);
+        extents.sort_unstable_by_key(|extent| extent.start);
+
+        let in_place = |output: &Extent, input: &Extent| match (output.holds, input.holds) {
+            (Some(to), Some(from)) => (to.1, to.2) == (from.1, from.2) && schedule.overwrites.contains(&(to.0, from.0)),
+            _ => false,
+        };
+        // The extents that may reach the next one. Those that are only read are passed over until one is written.
+        let (mut read, mut written): (Vec<&Extent>, Vec<&Extent>) = Default::default();
+        for extent in &extents {
+            written.retain(|earlier| earlier.end > extent.start);
+            if extent.written {
+                read.retain(|earlier| earlier.end > extent.start);
+            }
+            let mut rivals = written.iter().chain(if extent.written { &read[..] } else { &[] });
+            if let Some(rival) = rivals.find(|rival| !in_place(extent, rival) && !in_place(rival, extent)) {
+                return Err(refuse(extent.name, format!("overlaps that of `{}`", rival.name)));
+            }
+            if extent.written { &mut written } else { &mut read }.push(extent);
+        }
+        Ok(())
+    }
+}
+
+fn add_extents<'a>(
+    schedule: &'a Schedule,
+    id: BufferId,
+    binding: &Binding,
+    extents: &mut Vec<Extent<'a>>,
+) -> Result<(), CudaError> {
+    let buffer = schedule.buffers.get(id.0).filter(|buffer| matches!(buffer.home, Home::Input | Home::Output));
+    let buffer = buffer.ok_or_else(|| refuse(&format!("buffer {}", id.0), "is not that of an input or an output"))?;
+    let name = &buffer.name[..];
+    let addresses = match (binding, table_length(buffer)) {
+        (Binding::Array(address), None) => std::slice::from_ref(address),
+        (Binding::Items(addresses), Some(items)) if addresses.len() == items => addresses,
+        (Binding::Items(addresses), Some(items)) => {
+            return Err(refuse(name, format!("needs {items} addresses, and {} were given", addresses.len())));
+        }
+        (&Binding::Table(address), Some(items)) => {
+            extents.push(Extent::new(name, address, size_of::<u64>(), 0, items.saturating_mul(size_of::<u64>()))?);
+            return Ok(());
+        }
+        (_, Some(_)) => return Err(refuse(name, "must be given item by item, since its layout has `pointers`")),
+        (_, None) => return Err(refuse(name, "must be given as one array, since its layout has no `pointers`")),
+    };
+
+    let mut item = buffer.clone();
+    item.ty = Type::new(buffer.ty.dtype, &buffer.ty.shape[buffer.layout.table_axes..]);
+    item.layout.strides.drain(..buffer.layout.table_axes);
+    let (alignment, before, bytes) = (item.ty.dtype.bytes(), item.origin_bytes(), item.bytes());
+    let carried = schedule.programs.iter().any(|program| program.signature.carries.contains(&id));
+    let written = buffer.home == Home::Output || carried;
+    for (index, &address) in addresses.iter().enumerate() {
+        let extent = Extent::new(name, address, alignment, if bytes == 0 { 0 } else { before }, bytes)?;
+        extents.push(Extent { holds: Some((id, index, address)), written, ..extent });
+    }
+    Ok(())
+}

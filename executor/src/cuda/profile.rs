@@ -1,0 +1,85 @@
+//! Runs a program a node at a time, and times each.
+
+use std::mem::offset_of;
+
+use super::CudaError;
+use super::capture::Recorder;
+use super::raw::{Event, Executable};
+use super::script::{Loop, Node, Work};
+use super::status::Record;
+
+/// Replays the nodes once, and adds each one's microseconds to those of its launch.
+pub fn profile(recorder: Recorder, nodes: &[Node], times: &mut [f64]) -> Result<(), CudaError> {
+    let profiler = Profiler { recorder, start: recorder.cuda.event(true)?, end: recorder.cuda.event(true)? };
+    profiler.run(&profiler.prepare(nodes)?, times)
+}
+
+struct Profiler<'a> {
+    recorder: Recorder<'a>,
+    start: Event,
+    end: Event,
+}
+
+enum Timed<'a> {
+    /// One node between the two events. As a graph, its time leaves out the host's work in making the call.
+    Graph(Executable, Option<usize>),
+    /// A loop, which the host drives.
+    Loop(&'a Loop, Vec<Timed<'a>>),
+}
+
+impl Profiler<'_> {
+    fn prepare<'a>(&self, nodes: &'a [Node]) -> Result<Vec<Timed<'a>>, CudaError> {
+        let Recorder { cuda, stream, .. } = self.recorder;
+        let each = nodes.iter().map(|node| {
+            if let Work::Loop(inner) = &node.work {
+                return Ok(Timed::Loop(inner, self.prepare(&inner.body)?));
+            }
+            let graph = cuda.capture(stream, || {
+                cuda.mark_in_graph(stream, &self.start)?;
+                self.recorder.work(&node.work)?;
+                cuda.mark_in_graph(stream, &self.end)
+            })?;
+            Ok(Timed::Graph(cuda.instantiate(stream, graph)?, node.launch))
+        });
+        each.collect()
+    }
+
+    fn run(&self, list: &[Timed], times: &mut [f64]) -> Result<(), CudaError> {
+        let Recorder { cuda, stream, .. } = self.recorder;
+        for timed in list {
+            match timed {
+                Timed::Graph(graph, launch) => {
+                    cuda.replay(stream, graph)?;
+                    cuda.synchronize(stream)?;
+                    if let Some(launch) = launch {
+                        times[*launch] += cuda.microseconds(&self.start, &self.end)?;
+                    }
+                }
+                Timed::Loop(inner, body) => self.repeat(inner, body, times)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Does what the kernels `begin_loop` and `end_pass` do in a graph.
+    fn repeat(&self, inner: &Loop, body: &[Timed], times: &mut [f64]) -> Result<(), CudaError> {
+        let Recorder { cuda, stream, memory, .. } = self.recorder;
+        let (counter, epoch) = (memory.pointer(inner.counter), memory.status + offset_of!(Record, epoch) as u64);
+        let store = |address, value: u32| cuda.upload(stream, address, &value.to_le_bytes());
+        store(counter, 0)?;
+        for done in 1..=inner.passes {
+            self.run(body, times)?;
+            let (mut moment, mut again) = ([0; 4], [1]);
+            cuda.download(stream, epoch, &mut moment)?;
+            store(epoch, u32::from_le_bytes(moment).wrapping_add(inner.parts))?;
+            store(counter, done as u32)?;
+            if let Some(condition) = inner.condition {
+                cuda.download(stream, memory.pointer(condition), &mut again)?;
+            }
+            if again == [0] {
+                break;
+            }
+        }
+        Ok(())
+    }
+}

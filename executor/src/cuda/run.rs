@@ -1,0 +1,262 @@
+//! A schedule on a GPU: replaying it, and fitting it into the caller's own CUDA work.
+
+use std::collections::BTreeSet;
+use std::task::Poll;
+
+use planner::{BufferId, Verified};
+
+use super::binding::{Binding, Supplied};
+use super::capture::{Recorder, Toolkit};
+use super::memory::Memory;
+use super::raw::{Context, Current, Event, Executable, Mailbox, OwnedStream, Staging, Stream};
+use super::script::{Node, Script, Work, step_names};
+use super::status::Record;
+use super::{Cubins, CudaError, compile, profile};
+use crate::Error;
+use crate::backend::{Backend, Status};
+
+/// A schedule on a GPU, ready to replay. Dropping it waits for its work.
+///
+/// Everything that it does happens in the order asked for, whichever streams are involved. No method changes
+/// which context is the thread's.
+#[derive(Debug)]
+pub struct Run {
+    programs: Vec<Program>,
+    toolkit: Toolkit,
+    memory: Memory,
+    staging: Staging,
+    /// Receives the status for [`Self::poll_status`].
+    mailbox: Mailbox,
+    polling: bool,
+    own_stream: OwnedStream,
+    /// The stream with the latest work, which is behind all the rest.
+    latest_stream: Stream,
+    handover: Event,
+    schedule: Verified,
+    context: Context,
+}
+
+#[derive(Debug)]
+struct Program {
+    nodes: Vec<Node>,
+    /// The buffers whose pointers are in its graph.
+    buffers: BTreeSet<BufferId>,
+    graph: Option<Executable>,
+    /// Whether the graph has the pointers as they now are.
+    is_current: bool,
+}
+
+impl Run {
+    pub(super) fn new(
+        context: &Context,
+        schedule: &Verified,
+        cubins: &Cubins,
+        supplied: Supplied,
+    ) -> Result<Self, Error> {
+        let (cuda, script) = (context.enter()?, Script::new(schedule)?);
+        let own_stream = cuda.stream()?;
+        let toolkit = Toolkit::new(&cuda, &script, cubins, compile::planned_for(schedule)?.architecture)?;
+        let programs = script.programs.into_iter().zip(&schedule.programs).map(|(nodes, program)| {
+            let buffers = program.launches.iter().flat_map(|launch| [launch.reads(), launch.writes()]).flatten();
+            Program { nodes, buffers: buffers.collect(), graph: None, is_current: false }
+        });
+        let mut run = Self {
+            programs: programs.collect(),
+            toolkit,
+            memory: Memory::new(&cuda, own_stream.get(), schedule, supplied)?,
+            staging: Staging::default(),
+            mailbox: Mailbox::new(&cuda, size_of::<Record>())?,
+            polling: false,
+            latest_stream: own_stream.get(),
+            own_stream,
+            handover: cuda.event(false)?,
+            schedule: schedule.clone(),
+            context: context.clone(),
+        };
+        (0..run.programs.len()).try_for_each(|program| run.refresh(&cuda, program))?;
+        run.wait()?;
+        Ok(run)
+    }
+
+    /// Makes later replays use the caller's device memory for these inputs and outputs. Nothing is compiled or
+    /// copied, and only [`Binding::Items`] waits for earlier replays. If one binding is refused, none is made.
+    ///
+    /// Each address must be a multiple of the element's size. What a replay writes may overlap nothing else, except
+    /// that an output may be exactly where the input that it `overwrites` is.
+    ///
+    /// # Safety
+    /// The memory is accessible to this GPU, holds every element that the buffer's layout places, and stays
+    /// allocated until it is bound no longer and the replays that use it have finished. While they run, nothing else
+    /// writes it, or reads what they write. The entries of a [`Binding::Table`] keep all these rules.
+    pub unsafe fn bind(&mut self, bindings: impl IntoIterator<Item = (BufferId, Binding)>) -> Result<(), Error> {
+        let (cuda, bindings) = (self.context.enter()?, Vec::from_iter(bindings));
+        let mut supplied = self.memory.supplied.clone();
+        supplied.buffers.extend(bindings.iter().cloned());
+        supplied.check(&self.schedule)?;
+        self.memory.supplied = supplied;
+        for (buffer, binding) in &bindings {
+            if self.memory.point(&cuda, self.latest_stream, *buffer, binding)? {
+                let users = self.programs.iter_mut().filter(|program| program.buffers.contains(buffer));
+                users.for_each(|program| program.is_current = false);
+            }
+        }
+        Ok((0..self.programs.len()).try_for_each(|program| self.refresh(&cuda, program))?)
+    }
+
+    /// The device address of a buffer's element 0, or of its table if its layout has `pointers`. The caller's own
+    /// kernels may use it between replays, for as long as the run lives.
+    pub fn address(&self, buffer: BufferId) -> u64 {
+        self.memory.pointer(buffer)
+    }
+
+    /// Starts one replay of a program on the caller's stream, with no allocation and no wait.
+    ///
+    /// # Safety
+    /// The stream is live and not being captured, now and whenever the run is used or dropped, until the run has
+    /// waited or moved to another stream. [`Self::record`] is no such use.
+    pub unsafe fn replay_on(&mut self, program: usize, stream: Stream) -> Result<(), Error> {
+        Ok(self.launch(program, stream)?)
+    }
+
+    /// Adds one replay of a program, loops included, to the graph that the caller is capturing from a stream.
+    /// It uses the memory that is bound now.
+    ///
+    /// # Safety
+    /// The stream is live. The run and that memory outlive every launch of the caller's graph. The run does not
+    /// know of those launches, so the caller keeps them from running at the same time as the run's other work.
+    pub unsafe fn record(&mut self, program: usize, stream: Stream) -> Result<(), Error> {
+        let cuda = self.context.enter()?;
+        cuda.admit(stream)?;
+        Ok(self.emit(&cuda, program, stream)?)
+    }
+
+    /// The first failure since status was last taken, without waiting and without clearing it.
+    ///
+    /// One call asks the device, behind every replay so far, and a later one has the answer. The call after that
+    /// asks again.
+    pub fn poll_status(&mut self) -> Result<Poll<Option<Status>>, Error> {
+        let cuda = self.context.enter()?;
+        if !self.polling {
+            self.mailbox.request(&cuda, self.latest_stream, self.memory.status, size_of::<Record>())?;
+        }
+        let record = self.mailbox.poll::<Record>(&cuda)?;
+        self.polling = record.is_none();
+        Ok(record.map_or(Poll::Pending, |record| Poll::Ready(record.failure())))
+    }
+
+    fn launch(&mut self, program: usize, stream: Stream) -> Result<(), CudaError> {
+        let cuda = self.context.enter()?;
+        // This does something only after a `bind` that failed halfway.
+        self.refresh(&cuda, program)?;
+        self.move_to(&cuda, stream)?;
+        self.programs[program].graph.iter().try_for_each(|graph| cuda.replay(stream, graph))
+    }
+
+    /// Puts a stream's later work behind the run's so far.
+    fn move_to(&mut self, cuda: &Current, stream: Stream) -> Result<(), CudaError> {
+        if stream != self.latest_stream {
+            cuda.admit(stream)?;
+            cuda.mark(self.latest_stream, &self.handover)?;
+            cuda.follow(stream, &self.handover)?;
+            self.latest_stream = stream;
+        }
+        Ok(())
+    }
+
+    /// Enters the context, with the run's own stream behind its work so far.
+    fn at_home(&mut self) -> Result<(Current, Stream), CudaError> {
+        let (cuda, stream) = (self.context.enter()?, self.own_stream.get());
+        self.move_to(&cuda, stream)?;
+        Ok((cuda, stream))
+    }
+
+    fn refresh(&mut self, cuda: &Current, index: usize) -> Result<(), CudaError> {
+        if self.programs[index].is_current {
+            return Ok(());
+        }
+        let stream = self.own_stream.get();
+        let graph = cuda.capture(stream, || self.emit(cuda, index, stream))?;
+        let program = &mut self.programs[index];
+        // Each capture gives loops new flags, and an update cannot change the flag of a conditional node.
+        let has_loop = program.nodes.iter().any(|node| matches!(node.work, Work::Loop(_)));
+        if has_loop || !program.graph.as_mut().is_some_and(|old| cuda.update(old, &graph)) {
+            program.graph = Some(cuda.instantiate(stream, graph)?);
+        }
+        program.is_current = true;
+        Ok(())
+    }
+
+    fn recorder<'a>(&'a self, cuda: &'a Current, stream: Stream) -> Recorder<'a> {
+        Recorder { cuda, toolkit: &self.toolkit, memory: &self.memory, stream, depth: 0 }
+    }
+
+    fn emit(&self, cuda: &Current, index: usize, stream: Stream) -> Result<(), CudaError> {
+        let program = &self.schedule.programs[index];
+        for (number, launch) in program.launches.iter().enumerate() {
+            tracing::debug!(
+                entry = program.signature.name,
+                launch = number,
+                steps = step_names(&self.schedule, launch),
+                after = ?launch.after,
+                items = launch.kernel.items(),
+                engine = launch.engine.geometry().map_or_else(|| format!("{:?}", launch.engine), |at| format!("{at:?}")),
+                "capturing"
+            );
+        }
+        self.recorder(cuda, stream).nodes(&self.programs[index].nodes)
+    }
+}
+
+impl Backend for Run {
+    fn write(&mut self, buffer: BufferId, bytes: &[u8]) -> Result<(), Error> {
+        let (cuda, stream) = self.at_home()?;
+        let start = self.memory.start(&self.schedule, buffer, bytes.len(), true)?;
+        Ok(self.staging.upload(&cuda, stream, start, bytes)?)
+    }
+
+    fn read(&mut self, buffer: BufferId, bytes: &mut [u8]) -> Result<(), Error> {
+        let (cuda, stream) = self.at_home()?;
+        let start = self.memory.start(&self.schedule, buffer, bytes.len(), false)?;
+        Ok(self.staging.download(&cuda, stream, start, bytes)?)
+    }
+
+    fn replay(&mut self, program: usize) -> Result<(), Error> {
+        Ok(self.launch(program, self.own_stream.get())?)
+    }
+
+    fn wait(&mut self) -> Result<(), Error> {
+        let (cuda, stream) = self.at_home()?;
+        Ok(cuda.synchronize(stream)?)
+    }
+
+    fn take_status(&mut self) -> Result<Option<Status>, Error> {
+        let ((cuda, stream), mut record) = (self.at_home()?, Record::NEW);
+        cuda.download(stream, self.memory.status, bytemuck::bytes_of_mut(&mut record))?;
+        self.polling = false;
+        let failure = record.failure();
+        if failure.is_some() {
+            let cleared = &bytemuck::bytes_of(&Record::NEW)[Record::FAILURE];
+            cuda.upload(stream, self.memory.status + Record::FAILURE.start as u64, cleared)?;
+        }
+        Ok(failure)
+    }
+
+    fn fill_arena(&mut self, byte: u8) -> Result<(), Error> {
+        let (cuda, stream) = self.at_home()?;
+        Ok(cuda.fill(stream, self.memory.arena, self.schedule.memory.workspace, byte)?)
+    }
+
+    fn profile(&mut self, program: usize) -> Result<Vec<f64>, Error> {
+        let (cuda, stream) = self.at_home()?;
+        let mut times = vec![0.0; self.schedule.programs[program].launches.len()];
+        profile::profile(self.recorder(&cuda, stream), &self.programs[program].nodes, &mut times)?;
+        Ok(times)
+    }
+}
+
+impl Drop for Run {
+    fn drop(&mut self) {
+        // It fails only if the context is broken, and then nothing is running.
+        let _ = self.wait();
+    }
+}
