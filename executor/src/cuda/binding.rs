@@ -134,3 +134,80 @@ fn add_extents<'a>(
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use planner::schedule::Memory;
+    use planner::{Dtype, Layout, Target};
+
+    use super::Binding::{Array, Items, Table};
+    use super::*;
+
+    const A: usize = 0;
+    const B: usize = 1;
+    const OVERWRITES_A: usize = 2;
+    const POINTERS: usize = 3;
+    const REVERSED: usize = 4;
+
+    /// Every buffer is two items of 32 bytes. The message is empty if the memory is accepted.
+    fn refusal(buffers: &[(usize, Binding)], workspace: Option<(u64, usize)>) -> String {
+        let buffer = |name: &str, home, strides: [i64; 2], table_axes| Buffer {
+            layout: Layout { strides: strides.into(), table_axes },
+            ..Buffer::dense(name, Type::new(Dtype::F64, [2, 4]), home)
+        };
+        let schedule = Schedule {
+            target: Target::Cpu,
+            buffers: vec![
+                buffer("a", Home::Input, [4, 1], 0),
+                buffer("b", Home::Input, [4, 1], 0),
+                buffer("x", Home::Output, [4, 1], 0),
+                buffer("p", Home::Output, [4, 1], 1),
+                buffer("r", Home::Output, [-4, 1], 0),
+            ],
+            overwrites: vec![(BufferId(OVERWRITES_A), BufferId(A))],
+            steps: vec![],
+            programs: vec![],
+            memory: Memory { workspace: 512, ..Memory::default() },
+        };
+        let buffers = buffers.iter().map(|(id, binding)| (BufferId(*id), binding.clone())).collect();
+        Supplied { buffers, workspace }.check(&schedule).err().map(|error| error.to_string()).unwrap_or_default()
+    }
+
+    #[test]
+    fn accepts_neighbours_shared_inputs_and_work_in_place() {
+        for buffers in [
+            &[(B, Array(1024)), (OVERWRITES_A, Array(1088)), (REVERSED, Array(1184))][..],
+            &[(A, Array(1024)), (B, Array(1032))],
+            &[(A, Array(1024)), (OVERWRITES_A, Array(1024))],
+            &[(POINTERS, Items(vec![1056, 1024]))],
+            &[(POINTERS, Table(1024)), (OVERWRITES_A, Array(1040))],
+        ] {
+            assert_eq!(refusal(buffers, Some((512, 512))), "", "{buffers:?}");
+        }
+    }
+
+    #[test]
+    fn refuses_the_rest_by_name() {
+        for (buffers, expected) in [
+            (&[(A, Array(1028))][..], "`a` is at 0x404, which is not a multiple of 8"),
+            (&[(A, Array(0))], "`a` cannot lie at 0x0"),
+            (&[(A, Array(u64::MAX - 7))], "`a` cannot lie at"),
+            (&[(A, Array(1024)), (OVERWRITES_A, Array(1032))], "`x` overlaps that of `a`"),
+            (&[(B, Array(1080)), (OVERWRITES_A, Array(1024))], "`b` overlaps that of `x`"),
+            (&[(A, Array(1024)), (B, Array(1024)), (OVERWRITES_A, Array(1024))], "`b`"),
+            (&[(A, Array(1024)), (REVERSED, Array(1112))], "`r` overlaps that of `a`"),
+            (&[(POINTERS, Items(vec![1024, 1048]))], "`p` overlaps that of `p`"),
+            (&[(POINTERS, Table(1024)), (OVERWRITES_A, Array(1032))], "`x` overlaps that of `p`"),
+            (&[(POINTERS, Items(vec![1024]))], "needs 2 addresses, and 1 were given"),
+            (&[(POINTERS, Array(1024))], "item by item"),
+            (&[(A, Table(1024))], "as one array"),
+            (&[(A, Array(1016))], "`a` overlaps that of `workspace`"),
+            (&[(9, Array(1024))], "not that of an input or an output"),
+        ] {
+            let found = refusal(buffers, Some((512, 512)));
+            assert!(found.contains(expected), "{buffers:?}: {found}");
+        }
+        assert!(refusal(&[], Some((512, 511))).contains("is 511 bytes long, and the plan needs 512"));
+        assert!(refusal(&[], Some((640, 512))).contains("not a multiple of 256"));
+    }
+}

@@ -118,17 +118,15 @@ impl Memory {
     }
 
     /// Where a copy of all `bytes` of a buffer begins.
-    pub fn start(&self, schedule: &Schedule, id: BufferId, bytes: usize, writing: bool) -> Result<u64, CudaError> {
+    pub fn start(&self, schedule: &Schedule, id: BufferId, bytes: usize) -> Result<u64, CudaError> {
         let buffer = &schedule.buffers[id.0];
-        let refused = |problem: &str| Err(refuse(&buffer.name, problem));
+        if bytes != buffer.bytes() {
+            return Err(refuse(&buffer.name, format!("is {} bytes long, not {bytes}", buffer.bytes())));
+        }
         match (self.supplied.buffers.get(&id), self.starts.get(&id)) {
-            _ if bytes != buffer.bytes() => refused(&format!("is {} bytes long, not {bytes}", buffer.bytes())),
             (None, Some(&start)) => Ok(start),
             (Some(Binding::Items(_) | Binding::Table(_)), _) => {
-                refused("is the caller's, in pieces; copy them yourself")
-            }
-            (Some(_), _) if writing && bytes > buffer.ty.bytes() => {
-                refused("is the caller's, and has gaps that must not be written; fill it yourself")
+                Err(refuse(&buffer.name, "is the caller's, item by item, so the caller must copy it"))
             }
             _ => Ok(self.pointer(id).wrapping_sub(buffer.origin_bytes() as u64)),
         }

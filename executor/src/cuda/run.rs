@@ -210,13 +210,13 @@ impl Run {
 impl Backend for Run {
     fn write(&mut self, buffer: BufferId, bytes: &[u8]) -> Result<(), Error> {
         let (cuda, stream) = self.at_home()?;
-        let start = self.memory.start(&self.schedule, buffer, bytes.len(), true)?;
+        let start = self.memory.start(&self.schedule, buffer, bytes.len())?;
         Ok(self.staging.upload(&cuda, stream, start, bytes)?)
     }
 
     fn read(&mut self, buffer: BufferId, bytes: &mut [u8]) -> Result<(), Error> {
         let (cuda, stream) = self.at_home()?;
-        let start = self.memory.start(&self.schedule, buffer, bytes.len(), false)?;
+        let start = self.memory.start(&self.schedule, buffer, bytes.len())?;
         Ok(self.staging.download(&cuda, stream, start, bytes)?)
     }
 

@@ -314,3 +314,31 @@ impl Lanes {
         lane
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The lane of each launch, and what it comes after. Those in `plain` need no lane.
+    fn assigned(after: &[&[usize]], plain: &[usize]) -> Vec<(usize, Vec<usize>)> {
+        let mut lanes = Lanes::default();
+        let each = after.iter().enumerate().map(|(index, after)| {
+            let mut after = after.to_vec();
+            (lanes.assign(&mut after, !plain.contains(&index)), after)
+        });
+        each.collect()
+    }
+
+    #[test]
+    fn calls_share_a_lane_only_when_they_are_ordered() {
+        // A call, a kernel, two calls side by side, and a call after both.
+        let found = assigned(&[&[], &[0], &[1], &[1], &[2, 3]], &[1]);
+        assert_eq!([0, 2, 3, 4].map(|launch| found[launch].0), [0, 0, 1, 0]);
+    }
+
+    #[test]
+    fn more_branches_than_lanes_wait_their_turn() {
+        let found = assigned(&[&[][..]; LANES + 2], &[]);
+        assert_eq!(found[LANES - 1..], [(LANES - 1, vec![]), (0, vec![0]), (1, vec![1])]);
+    }
+}
