@@ -1,52 +1,118 @@
-//! A schedule as people and scripts read it.
+//! A verified schedule as people and scripts read it.
 
-use crate::schedule::{Launch, Schedule};
+mod diagram;
+mod floor;
+mod json;
+mod svg;
+mod text;
 
-/// The least work that a launch can do.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Floor {
-    /// Bytes to and from memory, each counted once.
-    pub bytes: f64,
-    /// Real floating-point operations.
-    pub flops: f64,
-}
+pub use diagram::dot;
+pub use floor::{Floor, floor};
+pub use json::json;
+pub use svg::svg;
+pub use text::text;
 
-/// The least traffic and arithmetic of one run of a launch.
-pub fn floor(_schedule: &Schedule, _launch: &Launch) -> Floor {
-    todo!()
-}
-
-/// Launches, their dependencies and the memory map, for a terminal.
-pub fn text(_schedule: &Schedule) -> String {
-    todo!()
-}
-
-/// The same as JSON.
-pub fn json(_schedule: &Schedule) -> String {
-    todo!()
-}
-
-/// The launch graphs in Graphviz's language.
-pub fn dot(_schedule: &Schedule) -> String {
-    todo!()
-}
-
-/// A picture of the launch graphs and of the arena's reuse.
-pub fn svg(_schedule: &Schedule) -> String {
-    todo!()
-}
+use crate::schedule::{Engine, Launch, Program, Schedule};
+use crate::{Action, Buffer, BufferId, Fold, Home, Target};
 
 /// A size, shown in binary units.
 pub(crate) struct Bytes(pub usize);
 
 impl std::fmt::Display for Bytes {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self.0.max(1).ilog2() / 10 {
-            0 => write!(f, "{} B", self.0),
+        f.pad(&match self.0.max(1).ilog2() / 10 {
+            0 => format!("{} B", self.0),
             power => {
                 let unit = ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][power as usize - 1];
-                write!(f, "{:.2} {unit}", self.0 as f64 / (1_u64 << (10 * power)) as f64)
+                format!("{:.2} {unit}", self.0 as f64 / (1_u64 << (10 * power)) as f64)
             }
-        }
+        })
     }
+}
+
+/// A buffer in the arena, while one program runs.
+struct Resident<'a> {
+    id: BufferId,
+    buffer: &'a Buffer,
+    offset: usize,
+    /// The launches during which it keeps its bytes.
+    launches: std::ops::Range<usize>,
+}
+
+/// A program's part of the memory map, by offset and then by time.
+fn residents<'a>(schedule: &'a Schedule, program: &Program) -> Vec<Resident<'a>> {
+    let place = |(id, launches): (BufferId, _)| {
+        let buffer = &schedule.buffers[id.0];
+        if let Home::Arena(offset) = buffer.home { Some(Resident { id, buffer, offset, launches }) } else { None }
+    };
+    let mut residents: Vec<Resident> =
+        crate::memory::residents(schedule, program).into_iter().filter_map(place).collect();
+    residents.sort_by_key(|resident| (resident.offset, resident.launches.start));
+    residents
+}
+
+/// A user's text on one line, with whatever does not print spelled out.
+fn printable(name: &str) -> String {
+    let spell = |c: char| if matches!(c, '"' | '\'' | '\\') { c.to_string() } else { c.escape_debug().to_string() };
+    name.chars().map(spell).collect()
+}
+
+fn step_names<'a>(schedule: &'a Schedule, launch: &Launch) -> Vec<&'a str> {
+    launch.steps.iter().map(|step| &schedule.steps[step.0].name[..]).collect()
+}
+
+/// A buffer's name, with its number if it is workspace, where names repeat.
+fn buffer_name(schedule: &Schedule, id: BufferId) -> String {
+    let Buffer { name, home, .. } = &schedule.buffers[id.0];
+    if let Home::Arena(_) = home { format!("{name}#{}", id.0) } else { name.clone() }
+}
+
+fn target_name(target: &Target) -> String {
+    match target {
+        Target::Cpu => "cpu".to_owned(),
+        Target::Cuda(gpu) => format!("sm_{}", gpu.architecture),
+    }
+}
+
+fn engine_name(engine: &Engine) -> &'static str {
+    match engine {
+        Engine::Host => "host",
+        Engine::Teams(_) => "teams",
+        Engine::Grid(_) => "grid",
+        Engine::Vendor(_) => "vendor",
+    }
+}
+
+fn action_name(action: Action) -> &'static str {
+    match action {
+        Action::Copy => "map",
+        Action::Reduce { fold: Fold::Sum, .. } => "sum",
+        Action::Reduce { fold: Fold::Max, .. } => "max",
+        Action::Reduce { fold: Fold::Min, .. } => "min",
+        Action::Product => "product",
+        Action::Getrf { .. } => "getrf",
+        Action::Invert => "invert",
+        Action::Order => "order",
+        Action::Potrf => "potrf",
+        Action::Solve { .. } => "solve",
+        Action::LogProduct => "log-product",
+        Action::Svd => "svd",
+        Action::Eigh => "eigh",
+        Action::Qr { .. } => "qr",
+        Action::Report(_) => "report",
+    }
+}
+
+fn loop_name(passes: usize, condition: Option<BufferId>) -> String {
+    if condition.is_some() {
+        format!("repeat while true, at most {passes} times")
+    } else {
+        format!("repeat {passes} times")
+    }
+}
+
+fn memory_summary(schedule: &Schedule) -> String {
+    let memory = &schedule.memory;
+    let [workspace, bound, unshared] = [memory.workspace, memory.lower_bound, memory.without_reuse].map(Bytes);
+    format!("workspace {workspace} (lower bound {bound}, without reuse {unshared})")
 }

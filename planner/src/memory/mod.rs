@@ -119,3 +119,10 @@ pub fn span(part: &Part) -> std::ops::Range<usize> {
         }
     }
 }
+
+/// The arena buffers of a finished program, each with the launches during which it keeps its bytes.
+pub fn residents(schedule: &Schedule, program: &Program) -> Vec<(BufferId, std::ops::Range<usize>)> {
+    let order = Order::new(&mut program.clone(), &schedule.overwrites, false);
+    let lives = life::lives(program, &schedule.buffers, &order);
+    lives.into_values().filter(|life| life.bytes > 0).map(|life| (life.buffer, life.birth..life.end)).collect()
+}
