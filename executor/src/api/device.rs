@@ -1,0 +1,147 @@
+//! Chooses where a plan runs, and takes it from text to a run there.
+
+use planner::{Options, Target, Verified};
+
+use super::plan::Checked;
+use super::run::{Engine, Run};
+use crate::cuda::{self, Cubins, CudaError, Gpu};
+use crate::{Error, Plan, cpu};
+
+/// Where plans run.
+#[derive(Clone, Debug)]
+pub enum Device {
+    /// The host's processors.
+    Cpu,
+    /// A GPU, and nothing else.
+    Cuda(Gpu),
+    /// The GPU if it can take the plan, and otherwise the CPU. [`Run::fallback`] then says why.
+    Auto(Result<Gpu, CudaError>),
+}
+
+impl Device {
+    /// The GPU with this number.
+    pub fn cuda(ordinal: usize) -> Result<Self, Error> {
+        Ok(Self::Cuda(Gpu::open(ordinal)?))
+    }
+
+    /// The GPU with this number when it can be used, and otherwise the CPU.
+    pub fn auto(ordinal: usize) -> Self {
+        Self::Auto(Gpu::open(ordinal))
+    }
+
+    /// The GPU, if there is one.
+    pub fn gpu(&self) -> Option<&Gpu> {
+        match self {
+            Self::Cuda(gpu) | Self::Auto(Ok(gpu)) => Some(gpu),
+            Self::Cpu | Self::Auto(Err(_)) => None,
+        }
+    }
+}
+
+/// A plan that is scheduled and compiled for a device, with no memory allocated yet.
+#[derive(Debug)]
+pub struct Compiled {
+    pub(super) checked: Checked,
+    pub(super) schedule: Verified,
+    pub(super) code: Option<(Gpu, Cubins)>,
+    pub(super) fallback: Option<String>,
+    pub(super) replanned: Option<String>,
+}
+
+impl Compiled {
+    /// What will run.
+    pub fn schedule(&self) -> &Verified {
+        &self.schedule
+    }
+
+    /// The workspace that it needs, beside its inputs, outputs and kept steps.
+    pub fn workspace_bytes(&self) -> usize {
+        self.schedule.memory.workspace
+    }
+
+    /// Allocates memory and captures graphs. Inputs get their values in [`Run::load_inputs`], or when first read.
+    pub fn allocate(self) -> Result<Run, Error> {
+        let engine = match &self.code {
+            Some((gpu, cubins)) => Engine::Cuda(Box::new(gpu.prepare(&self.schedule, cubins)?)),
+            None => Engine::Cpu(cpu::prepare(&self.schedule)?),
+        };
+        Ok(Run::new(self, engine))
+    }
+}
+
+impl Plan {
+    /// Does everything slow: plans, compiles, allocates, captures, and gives inputs their first values.
+    pub fn prepare(&self, device: &Device) -> Result<Run, Error> {
+        let mut run = self.allocate(device)?;
+        run.load_inputs()?;
+        Ok(run)
+    }
+
+    /// [`Self::prepare`] without its last step, for a caller who will write or bind inputs that have large defaults.
+    pub fn allocate(&self, device: &Device) -> Result<Run, Error> {
+        self.with_fallback(device, Compiled::allocate)
+    }
+
+    /// Plans and compiles, and allocates nothing.
+    pub fn compile(&self, device: &Device) -> Result<Compiled, Error> {
+        self.with_fallback(device, Ok)
+    }
+
+    /// Plans for a device, and neither compiles nor allocates.
+    pub fn schedule(&self, device: &Device) -> Result<Verified, Error> {
+        let checked = self.check()?;
+        match device.gpu() {
+            Some(gpu) => match self.prebuilt_for(gpu, &checked)? {
+                Ok((schedule, _)) => Ok(schedule),
+                Err(_) => gpu.schedule(&checked.model, &self.options),
+            },
+            None => schedule_on_cpu(&checked, &self.options),
+        }
+    }
+
+    /// Plans for a GPU that need not be there, named as in `sm_90`.
+    pub fn schedule_for(&self, target: &str) -> Result<Verified, Error> {
+        Ok(planner::schedule(&self.model()?, &named_target(target)?, &self.options)?)
+    }
+
+    fn with_fallback<T>(&self, device: &Device, finish: impl Fn(Compiled) -> Result<T, Error>) -> Result<T, Error> {
+        let fallback = match device {
+            Device::Cpu => None,
+            Device::Cuda(gpu) => return finish(self.compile_on(gpu)?),
+            Device::Auto(Err(error)) => Some(error.to_string()),
+            Device::Auto(Ok(gpu)) => match self.compile_on(gpu).and_then(&finish) {
+                Err(error @ (Error::Cuda(_) | Error::OutOfMemory { .. } | Error::Schedule(_))) => {
+                    Some(error.to_string())
+                }
+                result => return result,
+            },
+        };
+        let checked = self.check()?;
+        let schedule = schedule_on_cpu(&checked, &self.options)?;
+        finish(Compiled { checked, schedule, code: None, fallback, replanned: None })
+    }
+
+    fn compile_on(&self, gpu: &Gpu) -> Result<Compiled, Error> {
+        let checked = self.check()?;
+        let (schedule, cubins, replanned) = match self.prebuilt_for(gpu, &checked)? {
+            Ok((schedule, cubins)) => (schedule, cubins, None),
+            Err(replanned) => {
+                let schedule = gpu.schedule(&checked.model, &self.options)?;
+                let cubins = cuda::compile(&schedule)?;
+                (schedule, cubins, replanned)
+            }
+        };
+        Ok(Compiled { checked, schedule, code: Some((gpu.clone(), cubins)), fallback: None, replanned })
+    }
+}
+
+fn schedule_on_cpu(checked: &Checked, options: &Options) -> Result<Verified, Error> {
+    Ok(planner::schedule(&checked.model, &Target::Cpu, options)?)
+}
+
+/// The usual card of an architecture such as `sm_90`.
+pub(super) fn named_target(name: &str) -> Result<Target, Error> {
+    let gpu = name.strip_prefix("sm_").and_then(|number| planner::Gpu::typical(number.parse().ok()?));
+    let known = planner::Gpu::KNOWN.map(|architecture| format!("sm_{architecture}"));
+    gpu.map(Target::Cuda).ok_or_else(|| Error::unknown("target", name, known))
+}

@@ -1,0 +1,24 @@
+//! The library's interface, the same over both back ends.
+
+mod array;
+mod device;
+mod failure;
+mod handle;
+mod inputs;
+mod plan;
+mod prebuilt;
+mod random;
+mod replace;
+mod run;
+mod source;
+pub(crate) mod strided;
+
+pub use array::{Array, Element};
+pub use device::{Compiled, Device};
+pub use failure::Failure;
+pub use handle::{Entry, Handle};
+pub use plan::Plan;
+pub use prebuilt::build;
+pub use replace::Replacement;
+pub use run::Run;
+pub use source::Source;

@@ -1,0 +1,185 @@
+//! Prebuilt plans, which start without planning or NVRTC.
+//!
+//! A file is [`MAGIC`], [`FORMAT`] in four little-endian bytes, the BLAKE3 hash of the rest, and [`Contents`] in
+//! postcard's encoding. Schedules are nested as bytes, so that a release that cannot decode them still finds the text.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use planner::schedule::Schedule;
+use planner::{Buffer, Options, Settings, Type, Verified};
+use serde::{Deserialize, Serialize};
+
+use super::device::named_target;
+use super::inputs::Value;
+use super::plan::Checked;
+use crate::cuda::{self, Cubins, Gpu};
+use crate::{Array, Error, Plan, Replacement, Source};
+
+/// Its first byte is not UTF-8, so no plan's text starts this way.
+pub(super) const MAGIC: &[u8] = b"\x89LAPLAN\n";
+
+/// Goes up whenever the encoding of [`Contents`], or of a type in it, changes.
+const FORMAT: u32 = 1;
+
+const RELEASE: &str = env!("CARGO_PKG_VERSION");
+
+#[derive(Serialize, Deserialize)]
+struct Contents<'a> {
+    release: &'a str,
+    text: &'a str,
+    settings: Settings,
+    options: Options,
+    /// The array of each input with a `File` default, so that the plan can move without it.
+    arrays: Vec<(&'a str, Type, &'a [u8])>,
+    /// A [`Build`] for each target.
+    builds: Vec<&'a [u8]>,
+}
+
+/// The value of every size, and the schedule and machine code at those.
+type Build = (Vec<(String, usize)>, Schedule, Cubins);
+
+/// What a prebuilt plan holds beside its text.
+#[derive(Debug)]
+pub(super) struct Prebuilt {
+    release: String,
+    pub settings: Settings,
+    pub options: Options,
+    pub arrays: BTreeMap<String, Arc<dyn Source>>,
+    builds: Vec<Vec<u8>>,
+}
+
+impl Prebuilt {
+    /// The text and the rest of a file that starts with [`MAGIC`], or what is wrong with it.
+    pub fn decode(bytes: &[u8]) -> Result<(&str, Self), String> {
+        let damaged = "it is damaged or cut short, so its checksum does not match; build it again";
+        let (format, rest) = bytes[MAGIC.len()..].split_first_chunk().ok_or(damaged)?;
+        let format = u32::from_le_bytes(*format);
+        if format != FORMAT {
+            return Err(format!("it has format {format}, and this release reads format {FORMAT}; build it again"));
+        }
+        let (checksum, body) = rest.split_first_chunk::<{ blake3::OUT_LEN }>().ok_or(damaged)?;
+        if blake3::hash(body) != *checksum {
+            return Err(damaged.into());
+        }
+        let Contents { release, text, settings, options, arrays, builds } =
+            postcard::from_bytes(body).map_err(malformed)?;
+        let arrays = arrays.into_iter().map(|(name, ty, bytes)| {
+            let array: Arc<dyn Source> = Arc::new(Array::from_bytes(ty, bytes).map_err(malformed)?);
+            Ok((name.to_owned(), array))
+        });
+        let (arrays, builds) = (arrays.collect::<Result<_, String>>()?, builds.into_iter().map(Vec::from).collect());
+        Ok((text, Self { release: release.into(), settings, options, arrays, builds }))
+    }
+}
+
+fn malformed(error: impl std::fmt::Display) -> String {
+    format!("its contents are malformed ({error}); build it again")
+}
+
+fn encode(value: &impl Serialize) -> Vec<u8> {
+    postcard::to_stdvec(value).expect("plain data of known lengths always has an encoding")
+}
+
+/// A prebuilt plan's schedule and code, or else why it must be planned again, if it is prebuilt at all.
+type Found = Result<(Verified, Cubins), Option<String>>;
+
+impl Plan {
+    /// Makes a prebuilt plan for targets such as `sm_90`. It needs NVRTC, and no GPU.
+    pub fn build(&self, targets: &[&str]) -> Result<Vec<u8>, Error> {
+        let Checked { model, settings, values } = self.check()?;
+        let mut builds = Vec::new();
+        for target in targets {
+            let schedule = planner::schedule(&model, &named_target(target)?, &self.options)?;
+            builds.push(encode(&(&model.sizes, &*schedule, cuda::compile(&schedule)?)));
+        }
+        let mut arrays: Vec<(&str, Cow<Array>)> = Vec::new();
+        for (name, value) in &values {
+            if let Value::File(source) = value {
+                arrays.push((name, source.load()?));
+            }
+        }
+        let body = encode(&Contents {
+            release: RELEASE,
+            text: &self.text,
+            settings,
+            options: self.options.clone(),
+            arrays: arrays.iter().map(|(name, array)| (*name, array.ty().clone(), array.bytes())).collect(),
+            builds: builds.iter().map(Vec::as_slice).collect(),
+        });
+        Ok([MAGIC, &FORMAT.to_le_bytes(), blake3::hash(&body).as_bytes(), &body].concat())
+    }
+
+    /// [`Self::build`] for a build script: writes a file of this name in `OUT_DIR`, and returns its path.
+    pub fn build_into_out_dir(&self, name: impl AsRef<Path>, targets: &[&str]) -> Result<PathBuf, Error> {
+        let folder = std::env::var_os("OUT_DIR").ok_or(Error::Misuse("OUT_DIR is not set: call this from build.rs"))?;
+        for path in self.default_paths().chain([PathBuf::from(&self.file)]).filter(|path| path.exists()) {
+            println!("cargo::rerun-if-changed={}", path.display());
+        }
+        let (bytes, file) = (self.build(targets)?, Replacement::new(Path::new(&folder).join(name))?);
+        file.write(|writer| writer.write_all(&bytes))?;
+        Ok(file.path().into())
+    }
+
+    pub(super) fn prebuilt_for(&self, gpu: &Gpu, checked: &Checked) -> Result<Found, Error> {
+        let free_bytes = if self.prebuilt.is_some() { gpu.free_bytes()? } else { 0 };
+        self.find_build(checked, free_bytes, |schedule| gpu.accepts(schedule))
+    }
+
+    fn find_build(
+        &self,
+        checked: &Checked,
+        free_bytes: usize,
+        suits: impl Fn(&Schedule) -> bool,
+    ) -> Result<Found, Error> {
+        let Some(built) = &self.prebuilt else { return Ok(Err(None)) };
+        let differs = |reason: &str| Ok(Err(Some(format!("it was prebuilt {reason}"))));
+        let unusable = |reason| Error::Unusable { file: self.file.clone(), reason };
+        if built.release != RELEASE {
+            return differs(&format!("by release {}", built.release));
+        }
+        let without_sizes = |settings: &Settings| Settings { sizes: BTreeMap::new(), ..settings.clone() };
+        if without_sizes(&built.settings) != without_sizes(&checked.settings) || built.options != self.options {
+            return differs("with another dtype or other options");
+        }
+        for build in &built.builds {
+            let (sizes, schedule, cubins): Build = postcard::from_bytes(build).map_err(malformed).map_err(unusable)?;
+            if sizes != checked.model.sizes {
+                return differs("for other sizes");
+            }
+            let schedule = planner::verify(schedule).map_err(malformed).map_err(unusable)?;
+            if !suits(&schedule) {
+                continue;
+            }
+            let alike = |(a, b): (&Buffer, &Buffer)| (&a.name, &a.ty, &a.layout) == (&b.name, &b.ty, &b.layout);
+            let (ours, theirs) = (&checked.model.buffers, &schedule.buffers);
+            if ours.len() > theirs.len() || !ours.iter().zip(theirs).all(alike) {
+                return Err(unusable(malformed("its schedule is not of its text")));
+            }
+            let arrays = ours.iter().map(Buffer::bytes);
+            if arrays.fold(schedule.memory.workspace, usize::saturating_add) > free_bytes {
+                return differs("for more memory than is free");
+            }
+            return Ok(Ok((schedule, cubins)));
+        }
+        differs("for another GPU")
+    }
+}
+
+/// Prebuilds a plan from a build script, as `NAME.laplan` in `OUT_DIR`. A mistake in the plan fails the build.
+///
+/// ```no_run
+/// executor::build("plans/slater_sweep.ron", &["sm_80", "sm_90"]);
+/// ```
+///
+/// The program then passes `include_bytes!(concat!(env!("OUT_DIR"), "/slater_sweep.laplan"))` to
+/// [`Plan::from_bytes`]. To set sizes or options first, use [`Plan::build_into_out_dir`].
+pub fn build(path: impl AsRef<Path>, targets: &[&str]) {
+    let name = Path::new(path.as_ref().file_name().unwrap_or_default()).with_extension("laplan");
+    if let Err(error) = Plan::load(path).and_then(|plan| plan.build_into_out_dir(name, targets)) {
+        error.to_string().lines().for_each(|line| println!("cargo::error={line}"));
+    }
+}

@@ -1,0 +1,129 @@
+//! The commands, and their exit statuses.
+
+mod arguments;
+mod bench;
+mod check;
+mod inputs;
+mod output;
+mod progress;
+mod report;
+mod run;
+
+use std::io::{self, Write};
+use std::path::Path;
+use std::process::ExitCode;
+
+use arguments::{Arguments, Backend, BuildOptions, Command, DeviceOptions, ExplainOptions};
+use clap::Parser;
+use executor::{Device, Error, Replacement, cuda};
+use planner::explain;
+
+/// Why a command stopped.
+#[derive(Debug, thiserror::Error)]
+enum Fault {
+    #[error(transparent)]
+    Library(#[from] Error),
+    /// Arguments that parse, and do not suit the plan or its files.
+    #[error("{0}")]
+    Argument(String),
+}
+
+pub fn main() -> ExitCode {
+    let Arguments { command, plan, run } = Arguments::parse();
+    let result = match command.unwrap_or(Command::Run { plan: plan.unwrap_or_default(), run }) {
+        Command::Run { plan, run } => run::run(&plan, &run, None),
+        Command::Bench { plan, profile, run } => run::run(&plan, &run, Some(profile)),
+        Command::Explain { plan, options } => explain(&plan, &options),
+        Command::Build { plan, options } => build(&plan, &options),
+        Command::Doctor { json: true } => print(json(&cuda::diagnose())),
+        Command::Doctor { json: false } => print(format!("{}\n{}", cpu_name(), cuda::diagnose())),
+    };
+    let Err(fault) = result else { return ExitCode::SUCCESS };
+    let message = fault.to_string();
+    warn("error", message.strip_prefix("error: ").unwrap_or(&message));
+    match &fault {
+        Fault::Library(Error::Missing(input) | Error::StillRandom { input, .. }) => {
+            warn("help", format!("pass --input {input}=FILE, or --input {input}=NUMBER to fill it"));
+        }
+        Fault::Library(Error::NotKept { entry, keeper, .. }) => warn("help", format!("pass --entry {keeper},{entry}")),
+        Fault::Library(Error::Cuda(_)) => {
+            warn("help", "`laplan doctor` lists what was found; --backend cpu needs no GPU")
+        }
+        Fault::Library(Error::Failed(_)) => return ExitCode::from(3),
+        _ => {}
+    }
+    ExitCode::FAILURE
+}
+
+fn explain(path: &Path, options: &ExplainOptions) -> Result<(), Fault> {
+    let (plan, _) = inputs::load(path, &options.plan)?;
+    let schedule = match &options.target {
+        Some(target) => plan.schedule_for(target)?,
+        None => {
+            let device = options.device.open()?;
+            if let Device::Auto(Err(reason)) = &device {
+                warn("note", format!("planned for the CPU: {reason}"));
+                warn("help", "--target sm_90 plans for a GPU that is not there");
+            }
+            plan.schedule(&device)?
+        }
+    };
+    if let Some(path) = &options.svg {
+        Replacement::new(path)?.write(|file| file.write_all(explain::svg(&schedule).as_bytes()))?;
+    }
+    match options {
+        ExplainOptions { json: true, .. } => print(explain::json(&schedule)),
+        ExplainOptions { dot: true, .. } => print(explain::dot(&schedule)),
+        ExplainOptions { svg: Some(path), .. } => print(format!("wrote {}", path.display())),
+        _ => print(explain::text(&schedule)),
+    }
+}
+
+fn build(path: &Path, options: &BuildOptions) -> Result<(), Fault> {
+    let (plan, files) = inputs::load(path, &options.plan)?;
+    let file = output::create(&options.output, files.iter().map(AsRef::as_ref).chain([path]))?;
+    let mut targets = options.target.clone();
+    if targets.is_empty() {
+        targets.push(format!("sm_{}", cuda::Gpu::open(0).map_or(90, |gpu| gpu.facts().architecture)));
+    }
+    let progress = progress::Progress::new("compiling");
+    let bytes = plan.build(&targets.iter().map(String::as_str).collect::<Vec<_>>())?;
+    drop(progress);
+    file.write(|file| file.write_all(&bytes))?;
+    let size = indicatif::HumanBytes(bytes.len() as u64);
+    print(format!("wrote {} for {} ({size})", options.output.display(), targets.join(", ")))
+}
+
+impl DeviceOptions {
+    fn open(&self) -> Result<Device, Error> {
+        match self.backend {
+            Backend::Auto => Ok(Device::auto(self.device)),
+            Backend::Cuda => Device::cuda(self.device),
+            Backend::Cpu => Ok(Device::Cpu),
+        }
+    }
+}
+
+fn cpu_name() -> String {
+    let threads = rayon::current_num_threads();
+    format!("CPU, {threads} thread{}", if threads == 1 { "" } else { "s" })
+}
+
+fn json(report: &impl serde::Serialize) -> String {
+    serde_json::to_string_pretty(report).expect("reports have only text for keys")
+}
+
+/// Prints to standard output. A reader that has left, as `head` does, is no fault.
+fn print(text: String) -> Result<(), Fault> {
+    match writeln!(io::stdout(), "{}", text.trim_end()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Error::writing(Path::new("standard output"))(error).into())
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Prints to standard error. If that fails, there is nowhere left to say so.
+fn warn(level: &str, text: impl AsRef<str>) {
+    let _ = writeln!(io::stderr(), "{level}: {}", text.as_ref().trim_end());
+}

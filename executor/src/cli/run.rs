@@ -1,0 +1,121 @@
+//! `laplan PLAN` and `laplan bench PLAN`: prepare, replay, save and report.
+
+use std::collections::HashSet;
+use std::path::Path;
+use std::time::Instant;
+
+use executor::{Array, Entry, Error, Run};
+use planner::{BufferId, Signature};
+
+use super::arguments::RunOptions;
+use super::output::Output;
+use super::progress::{self, Progress};
+use super::report::{Input, Report, View};
+use super::{Fault, bench, check, cpu_name, inputs, json, print};
+
+/// `bench` is present if replays are to be timed, and true if launches are too.
+pub fn run(path: &Path, options: &RunOptions, bench: Option<bool>) -> Result<(), Fault> {
+    if options.trace {
+        let log = tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE).with_writer(std::io::stderr);
+        log.with_timer(tracing_subscriber::fmt::time::uptime()).log_internal_errors(false).init();
+    }
+    let start = Instant::now();
+    let (plan, files) = inputs::load(path, &options.plan)?;
+    let output = options.output.as_ref().map(|output| Output::new(output, path, &files)).transpose()?;
+    let parse_ms = milliseconds(start);
+
+    let progress = Progress::new("planning and compiling");
+    let start = Instant::now();
+    let device = options.device.open()?;
+    let (context_ms, start) = (milliseconds(start), Instant::now());
+    let mut run = plan.allocate(&device)?;
+    let prepare_ms = parse_ms + milliseconds(start);
+    drop(progress);
+
+    let entries = options.entry.iter().map(|name| run.entry(name)).collect::<Result<Vec<_>, _>>()?;
+    let (progress, start) = (Progress::new("loading inputs"), Instant::now());
+    run.ready(&entries)?;
+    run.load_inputs()?;
+    let load_ms = milliseconds(start);
+    drop(progress);
+
+    let inputs = run.inputs().map(|input| Ok(Input::new(input, run.origin(&input.name)?)));
+    let inputs = inputs.collect::<Result<Vec<_>, Error>>()?;
+    let loaded: Vec<_> = inputs.iter().filter(|input| input.from.is_some()).map(|input| input.name.clone()).collect();
+    let shown = results(&run, &entries)?;
+    let resumable = run.entries().any(|entry| !entry.carries.is_empty());
+    let saved = distinct(shown.iter().chain(loaded.iter().filter(|_| resumable)));
+    output.iter().try_for_each(|output| output.accepts(&saved, resumable))?;
+    let reference = options.check.then(|| check::reference(&plan, &mut run, &loaded, options)).transpose()?;
+
+    let start = Instant::now();
+    progress::replay("replaying", &mut run, &entries, options.replays.get())?;
+    let replay_ms = milliseconds(start);
+    let mut failure = run.take_failure()?;
+
+    let progress = Progress::new("reading outputs");
+    let mut outputs = Vec::new();
+    let mut view =
+        |name: &str, array: &Array| outputs.extend(shown.iter().any(|n| n == name).then(|| View::new(name, array)));
+    let wrote = match &output {
+        Some(output) => Some(output.write(&mut run, &saved, failure.is_some(), view)?.display().to_string()),
+        None => {
+            shown.iter().try_for_each(|name| run.read_array(name).map(|array| view(name, &array))).map(|()| None)?
+        }
+    };
+    if let Some(mut reference) = reference {
+        for view in &mut outputs {
+            view.check = Some(check::distance(&run.read_array(&view.name)?, &reference.read_array(&view.name)?));
+        }
+    }
+    drop(progress);
+
+    // Timing comes last, so that what is shown and saved is the same as without it.
+    let progress = Progress::new("timing");
+    let timing = bench.map(|profile| bench::measure(&mut run, &entries, profile)).transpose()?;
+    failure = failure.or(run.take_failure()?);
+    drop(progress);
+
+    let schedule = run.schedule();
+    let report = Report {
+        backend: if run.gpu().is_some() { "cuda" } else { "cpu" },
+        device: run.gpu().map_or_else(cpu_name, |gpu| gpu.name().into()),
+        fallback: run.fallback(),
+        replanned: run.replanned(),
+        sizes: run.sizes().iter().cloned().collect(),
+        entries: &options.entry,
+        replays: options.replays.get(),
+        launches: entries.iter().flat_map(|&entry| run.program(entry)).map(|program| program.launches.len()).sum(),
+        workspace: schedule.memory.workspace,
+        concessions: &schedule.memory.concessions,
+        failure: failure.as_ref(),
+        inputs,
+        outputs,
+        wrote,
+        context_ms,
+        prepare_ms,
+        load_ms,
+        replay_ms,
+        timing,
+    };
+    print(if options.json { json(&report) } else { report.to_string() })?;
+    failure.map_or(Ok(()), |failure| Err(Error::from(failure).into()))
+}
+
+/// The names of what these entries write: their outputs, and then the inputs that they carry.
+fn results(run: &Run, entries: &[Entry]) -> Result<Vec<String>, Error> {
+    let signatures = entries.iter().map(|&entry| Ok(&run.program(entry)?.signature));
+    let signatures = signatures.collect::<Result<Vec<&Signature>, Error>>()?;
+    let outputs = signatures.iter().flat_map(|signature| &signature.outputs);
+    let carries = signatures.iter().flat_map(|signature| &signature.carries);
+    Ok(distinct(outputs.chain(carries).map(|buffer: &BufferId| &run.schedule().buffers[buffer.0].name)))
+}
+
+fn distinct<'a>(names: impl Iterator<Item = &'a String>) -> Vec<String> {
+    let mut seen = HashSet::new();
+    names.filter(|&name| seen.insert(name)).cloned().collect()
+}
+
+fn milliseconds(since: Instant) -> f64 {
+    since.elapsed().as_secs_f64() * 1e3
+}
