@@ -1,0 +1,122 @@
+//! Unblocked algorithms on `L` interleaved items.
+//!
+//! With many lanes, vector instructions work across the items, however small each is. With one, they work down the
+//! columns, and these are the base cases of the blocked algorithms. Matrices are dense and column-major.
+
+use num_traits::{Float, One, Zero};
+
+use crate::matrix::{Source, Target};
+use crate::scalar::Scalar;
+use crate::simd::lanes;
+
+#[inline(always)]
+fn plus_product<T: Scalar, const L: usize>(sum: [T; L], a: [T; L], b: [T; L]) -> [T; L] {
+    lanes(
+        #[inline(always)]
+        |lane| sum[lane].plus_product(a[lane], b[lane]),
+    )
+}
+
+/// `target += source × factor`.
+#[inline(always)]
+fn add_multiple<T: Scalar, const L: usize>(target: &mut [[T; L]], source: &[[T; L]], factor: [T; L]) {
+    for (target, source) in target.iter_mut().zip(source) {
+        *target = plus_product(*target, *source, factor);
+    }
+}
+
+/// `c = a b`.
+#[inline(always)]
+pub fn product<T: Scalar, const L: usize>(a: &Source<T, L>, b: &Source<T, L>, c: &mut Target<T, L>) {
+    for j in 0..c.shape[1] {
+        for i in 0..c.shape[0] {
+            let mut sum = [T::ZERO; L];
+            for k in 0..a.shape[1] {
+                sum = plus_product(sum, a[(i, k)], b[(k, j)]);
+            }
+            c[(i, j)] = sum;
+        }
+    }
+}
+
+/// LU with LAPACK's choice of pivots, which it numbers from 1. A column with a zero pivot is left as it is.
+#[inline(always)]
+pub fn getrf<T: Scalar, const L: usize>(a: &mut [[T; L]], rows: usize, pivots: &mut [[i32; L]]) {
+    for (k, pivot) in pivots.iter_mut().enumerate() {
+        let (mut best, mut largest) = ([k as i32; L], [T::Part::zero(); L]);
+        for (i, entry) in (k as i32..).zip(&a[k * rows..][k..rows]) {
+            let size: [T::Part; L] = lanes(|lane| entry[lane].pivot_size());
+            best = lanes(|lane| if size[lane] > largest[lane] { i } else { best[lane] });
+            largest = lanes(|lane| if size[lane] > largest[lane] { size[lane] } else { largest[lane] });
+        }
+        *pivot = lanes(|lane| best[lane] + 1);
+        for column in a.chunks_exact_mut(rows) {
+            for (lane, &row) in best.iter().enumerate() {
+                (column[k][lane], column[row as usize][lane]) = (column[row as usize][lane], column[k][lane]);
+            }
+        }
+
+        let (column, right) = a[k * rows..].split_at_mut(rows);
+        let nonzero: [T; L] = lanes(|lane| if column[k][lane] == T::ZERO { T::ONE } else { column[k][lane] });
+        let (reciprocal, below) = (reciprocals(nonzero), &mut column[k + 1..]);
+        for entry in below.iter_mut() {
+            *entry = lanes(|lane| entry[lane].times(reciprocal[lane]));
+        }
+        for column in right.chunks_exact_mut(rows) {
+            let factor = lanes(|lane| -column[k][lane]);
+            add_multiple(&mut column[k + 1..], below, factor);
+        }
+    }
+}
+
+/// The Cholesky factor, from and into the lower triangle. Returns the first pivot that is not positive, from 1, or 0.
+#[inline(always)]
+pub fn potrf<T: Scalar, const L: usize>(a: &mut [[T; L]], n: usize) -> [i32; L] {
+    let mut info = [0; L];
+    for k in 0..n {
+        let (column, right) = a[k * n..n * n].split_at_mut(n);
+        let pivot: [T::Part; L] = lanes(|lane| column[k][lane].real_part());
+        info =
+            lanes(|lane| if (pivot[lane] > T::Part::zero()) | (info[lane] != 0) { info[lane] } else { k as i32 + 1 });
+        let root: [T::Part; L] = lanes(|lane| pivot[lane].sqrt());
+        let reciprocal: [T::Part; L] = lanes(|lane| T::Part::one() / root[lane]);
+        column[k] = lanes(|lane| T::from_part(root[lane]));
+        for entry in &mut column[k + 1..] {
+            *entry = lanes(|lane| entry[lane].scaled(reciprocal[lane]));
+        }
+        for (j, target) in (k + 1..).zip(right.chunks_exact_mut(n)) {
+            add_multiple(&mut target[j..], &column[j..], lanes(|lane| -column[j][lane].conjugate()));
+        }
+    }
+    info
+}
+
+/// Substitution on one right-hand side. `reciprocals` are those of the diagonal, unless that is 1.
+#[inline(always)]
+pub fn solve<T: Scalar, const L: usize>(
+    a: impl Fn(usize, usize) -> [T; L],
+    reciprocals: Option<&[[T; L]]>,
+    lower: bool,
+    x: &mut [[T; L]],
+) {
+    let n = x.len();
+    for step in 0..n {
+        let j = if lower { step } else { n - 1 - step };
+        if let Some(reciprocals) = reciprocals {
+            x[j] = lanes(|lane| x[j][lane].times(reciprocals[j][lane]));
+        }
+        let factor = lanes(|lane| -x[j][lane]);
+        for i in if lower { j + 1..n } else { 0..j } {
+            x[i] = plus_product(x[i], a(i, j), factor);
+        }
+    }
+}
+
+/// `1 / x` in each lane.
+#[inline(always)]
+pub fn reciprocals<T: Scalar, const L: usize>(x: [T; L]) -> [T; L] {
+    lanes(
+        #[inline(always)]
+        |lane| x[lane].reciprocal(),
+    )
+}
