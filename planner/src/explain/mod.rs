@@ -4,6 +4,8 @@ mod diagram;
 mod floor;
 mod json;
 mod svg;
+#[cfg(test)]
+mod tests;
 mod text;
 
 pub use diagram::dot;

@@ -5,6 +5,8 @@ mod in_place;
 mod life;
 mod order;
 mod pack;
+#[cfg(test)]
+pub mod tests;
 
 pub use in_place::may_overwrite;
 use life::{Life, Lives};

@@ -81,8 +81,8 @@ fn race(schedule: &Schedule, launch: &Launch, store: &Access, other: &Access) ->
             return true;
         }
     }
-    let apart = |ranges: (&Option<(i64, i64)>, &Option<(i64, i64)>)| matches!(ranges, (Some(a), Some(b)) if a.1 < b.0 || b.1 < a.0);
-    if store.ranges.iter().zip(&other.ranges).any(apart) {
+    let mut ranges = store.ranges.iter().zip(&other.ranges).filter_map(|(a, b)| a.zip(*b));
+    if ranges.any(|(a, b)| a.1 < b.0 || b.1 < a.0) {
         return false;
     }
     let Kernel { batch, stages, .. } = &launch.kernel;

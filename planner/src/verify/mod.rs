@@ -17,6 +17,8 @@ mod engine;
 mod flow;
 mod items;
 mod kernel;
+#[cfg(test)]
+mod tests;
 
 use std::collections::HashMap;
 
@@ -28,7 +30,7 @@ pub(crate) const LONGEST_PART: usize = 4096;
 /// The most loops around a launch.
 pub(crate) const DEEPEST_LOOPS: usize = 32;
 /// The most bytes or elements in an array, which leaves room for arithmetic on offsets.
-const LARGEST: usize = (isize::MAX as usize) >> 5;
+pub(crate) const LARGEST: usize = (isize::MAX as usize) >> 5;
 
 /// A schedule that has passed [`verify`]. Only these reach a back end.
 #[derive(Clone, Debug)]
