@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::budget::Room;
 use super::passes::{self, Passes};
 use super::sequence::{append, extend, looped};
 use crate::graph::Graph;
@@ -17,13 +18,15 @@ pub struct Builder<'a> {
     pub target: &'a Target,
     pub options: &'a Options,
     pub buffers: Vec<Buffer>,
+    /// Present while an entry is planned in chunks.
+    pub room: Option<Room>,
 }
 
 impl Builder<'_> {
     /// The program of an entry that computes a graph.
     pub fn compute(&mut self, graph: &Graph, repeat: Option<&Repeat>) -> Result<Program, ScheduleError> {
         let Some(repeat) = repeat else {
-            return self.straight(&rewrite(graph, self.target, self.options));
+            return self.fitted(&rewrite(graph, self.target, self.options));
         };
         // Rewriting comes before cutting, which would part a factorization from its readers.
         let mut graph = graph.clone();
@@ -36,9 +39,9 @@ impl Builder<'_> {
         let graph = rewrite(&graph, self.target, self.options);
         let Passes { mut before, pass, mut after } = passes::cut(self, graph, repeat, condition);
         self.save_and_restore(&repeat.local, &mut before, &mut after);
-        let mut program = self.straight(&before)?;
-        append(&mut program, looped(self.straight(&pass)?, repeat.counter, repeat.passes, condition));
-        append(&mut program, self.straight(&after)?);
+        let mut program = self.fitted(&before)?;
+        append(&mut program, looped(self.fitted(&pass)?, repeat.counter, repeat.passes, condition));
+        append(&mut program, self.fitted(&after)?);
         Ok(program)
     }
 
@@ -94,7 +97,7 @@ impl Builder<'_> {
     }
 
     /// The launches of a graph, with no loop.
-    fn straight(&mut self, graph: &Graph) -> Result<Program, ScheduleError> {
+    pub fn straight(&mut self, graph: &Graph) -> Result<Program, ScheduleError> {
         let mut launches = self.lower(graph)?;
         let mut copies = Graph::default();
         for &(output, input) in &self.model.overwrites {

@@ -1,5 +1,8 @@
 //! Model → schedule: each entry becomes a program of launches and loops, within the budget for memory.
 
+mod axis;
+mod budget;
+mod chunks;
 mod entry;
 mod passes;
 mod sequence;
@@ -7,28 +10,26 @@ mod sequence;
 use entry::Builder;
 use sequence::{append, depth};
 
-use crate::memory::{self, Sharing};
+use crate::memory;
 use crate::schedule::{Memory, Program, Schedule};
-use crate::verify::DEEPEST_LOOPS;
+use crate::verify::{DEEPEST_LOOPS, LARGEST};
 use crate::{Model, Options, Pass, ScheduleError, Target, Verified, verify};
 
 /// The most launches that all the `run` lists of a plan may unroll to.
 const MOST_UNROLLED: usize = 100_000;
-/// The most loops that entries may nest. The rest of what the verifier allows is for walking a batch in chunks.
-const DEEPEST_ENTRIES: usize = DEEPEST_LOOPS / 2;
 
 /// Plans every entry of a model for a target.
 pub fn schedule(model: &Model, target: &Target, options: &Options) -> Result<Verified, ScheduleError> {
-    let budget = options.memory.unwrap_or(usize::MAX).min(isize::MAX as usize);
-    let mut builder = Builder { model, target, options, buffers: model.buffers.clone() };
+    let budget = options.memory.unwrap_or(usize::MAX).min(LARGEST);
+    let mut builder = Builder { model, target, options, buffers: model.buffers.clone(), room: None };
     let mut programs = vec![Program::default(); model.entries.len()];
     let mut total = Memory::default();
     let mut unrolled = 0_usize;
     for which in callees_first(model) {
         let entry = &model.entries[which];
         let name = || entry.signature.name.clone();
-        let mut program = match &entry.pass {
-            Pass::Compute(graph) => builder.compute(graph, entry.repeat.as_ref())?,
+        let (mut program, memory) = match &entry.pass {
+            Pass::Compute(graph) => builder.within(budget, graph, entry.repeat.as_ref())?,
             Pass::Run(callees) => {
                 unrolled = callees.iter().fold(unrolled, |sum, &callee| sum + programs[callee].launches.len());
                 if unrolled > MOST_UNROLLED {
@@ -36,14 +37,15 @@ pub fn schedule(model: &Model, target: &Target, options: &Options) -> Result<Ver
                 }
                 let mut pass = Program::default();
                 callees.iter().for_each(|&callee| append(&mut pass, builder.instance(&programs[callee])));
-                builder.run(pass, entry.repeat.as_ref())?
+                let mut program = builder.run(pass, entry.repeat.as_ref())?;
+                let memory = builder.place(&mut program, budget);
+                (program, memory)
             }
         };
-        if depth(&program.parts) > DEEPEST_ENTRIES {
-            return Err(ScheduleError::TooDeep { entry: name(), limit: DEEPEST_ENTRIES });
+        if depth(&program.parts) > DEEPEST_LOOPS {
+            return Err(ScheduleError::TooDeep { entry: name(), limit: DEEPEST_LOOPS });
         }
         program.signature = entry.signature.clone();
-        let memory = builder.place(&mut program, budget);
         if memory.workspace > budget {
             return Err(ScheduleError::OverBudget { entry: name(), needed: memory.workspace, budget });
         }
@@ -63,22 +65,6 @@ pub fn schedule(model: &Model, target: &Target, options: &Options) -> Result<Ver
     };
     memory::drop_unused(&mut schedule, model.buffers.len());
     Ok(verify(schedule)?)
-}
-
-impl Builder<'_> {
-    /// Orders a program and places its buffers, giving up parallel branches if they do not fit the budget.
-    fn place(&mut self, program: &mut Program, budget: usize) -> Memory {
-        let mut plan = |sharing| memory::plan(program, &mut self.buffers, &self.model.overwrites, sharing);
-        if !self.options.reuse {
-            return plan(Sharing::None);
-        }
-        let parallel = plan(Sharing::Parallel);
-        if parallel.workspace <= budget {
-            return parallel;
-        }
-        let concessions = vec!["gives up parallel branches".to_owned()];
-        Memory { without_reuse: parallel.without_reuse, concessions, ..plan(Sharing::Serial) }
-    }
 }
 
 /// The entries, each after those that it runs.

@@ -46,7 +46,7 @@ pub fn cut(builder: &mut Builder, mut graph: Graph, repeat: &Repeat, condition: 
             carried.insert(node.operands[0], buffer);
         }
     }
-    let (in_pass, costly) = (graph.needed_by(pass.clone()), worth_storing(&graph));
+    let (in_pass, costly) = (graph.needed_by(pass.clone()), worth_storing(&graph, builder.storable_bytes()));
     let overwritten = |id: NodeId| buffer_read(&graph, id).is_some_and(|buffer| writes.contains_key(&buffer));
     let from_pass = frontier(&graph, &after, |value| {
         let (id, node) = (value.node.index(), graph.node(value.node));
@@ -96,14 +96,14 @@ pub fn hoist(
     varies: &[bool],
     before: &mut Vec<NodeId>,
 ) -> HashMap<Value, BufferId> {
-    let costly = worth_storing(graph);
+    let costly = worth_storing(graph, builder.storable_bytes());
     let fixed = frontier(graph, roots, |value| !varies[value.node.index()] && costly(value));
     fixed.into_iter().map(|value| (value, store(builder, graph, value, before))).collect()
 }
 
 /// Tells the values that are cheaper to load than to compute again: the results of actions, and maps that cost at
 /// least two loads an element. Views and broadcasts are never among them, so storing never spreads a value out.
-fn worth_storing(graph: &Graph) -> impl Fn(Value) -> bool + use<> {
+fn worth_storing(graph: &Graph, most_bytes: usize) -> impl Fn(Value) -> bool + use<> {
     use Function::{Angle, Cos, Divide, Exp, FloorDivide, Log, Power, Remainder, Sin, Sqrt};
     let (mut loads, mut worth) = (Vec::<f64>::new(), Vec::new());
     for node in graph.ids().map(|id| graph.node(id)) {
@@ -121,7 +121,8 @@ fn worth_storing(graph: &Graph) -> impl Fn(Value) -> bool + use<> {
             }
             _ => operands,
         };
-        worth.push(matches!(node.op, Op::Act(_)) || matches!(node.op, Op::Map(_)) && cost >= 2.0 * elements);
+        let costly = matches!(node.op, Op::Act(_)) || matches!(node.op, Op::Map(_)) && cost >= 2.0 * elements;
+        worth.push(costly && node.results.iter().all(|ty| ty.bytes() <= most_bytes));
         loads.push(cost);
     }
     move |value| worth[value.node.index()]
