@@ -24,6 +24,14 @@ pub enum Error {
     /// CUDA could not be used, or refused a call.
     #[error(transparent)]
     Cuda(#[from] crate::cuda::CudaError),
+    /// A prebuilt plan does not suit, and cannot be compiled again here.
+    #[error("the plan must be compiled again, since {reason}, but {error}")]
+    Recompile {
+        /// Why it does not suit.
+        reason: String,
+        /// Why it cannot be compiled.
+        error: crate::cuda::CudaError,
+    },
     /// The plan's arrays and workspace do not fit.
     #[error("the plan needs {} of {memory} memory, and {} is available", bytes(*.needed), bytes(*.available))]
     OutOfMemory {

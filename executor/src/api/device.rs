@@ -1,6 +1,6 @@
 //! Chooses where a plan runs, and takes it from text to a run there.
 
-use planner::{Options, Target, Verified};
+use planner::{Buffer, Options, Target, Verified};
 
 use super::plan::Checked;
 use super::run::{Engine, Run};
@@ -91,7 +91,7 @@ impl Plan {
     pub fn schedule(&self, device: &Device) -> Result<Verified, Error> {
         let checked = self.check()?;
         match device.gpu() {
-            Some(gpu) => match self.prebuilt_for(gpu, &checked)? {
+            Some(gpu) => match self.find_build(&checked, |schedule| gpu.accepts(schedule))? {
                 Ok((schedule, _)) => Ok(schedule),
                 Err(_) => gpu.schedule(&checked.model, &self.options),
             },
@@ -110,9 +110,9 @@ impl Plan {
             Device::Cuda(gpu) => return finish(self.compile_on(gpu)?),
             Device::Auto(Err(error)) => Some(error.to_string()),
             Device::Auto(Ok(gpu)) => match self.compile_on(gpu).and_then(&finish) {
-                Err(error @ (Error::Cuda(_) | Error::OutOfMemory { .. } | Error::Schedule(_))) => {
-                    Some(error.to_string())
-                }
+                Err(
+                    error @ (Error::Cuda(_) | Error::Recompile { .. } | Error::OutOfMemory { .. } | Error::Schedule(_)),
+                ) => Some(error.to_string()),
                 result => return result,
             },
         };
@@ -123,11 +123,14 @@ impl Plan {
 
     fn compile_on(&self, gpu: &Gpu) -> Result<Compiled, Error> {
         let checked = self.check()?;
-        let (schedule, cubins, replanned) = match self.prebuilt_for(gpu, &checked)? {
+        let (schedule, cubins, replanned) = match self.find_build(&checked, |schedule| gpu.accepts(schedule))? {
             Ok((schedule, cubins)) => (schedule, cubins, None),
             Err(replanned) => {
                 let schedule = gpu.schedule(&checked.model, &self.options)?;
-                let cubins = cuda::compile(&schedule)?;
+                let cubins = cuda::compile(&schedule).map_err(|error| match replanned.clone() {
+                    Some(reason) => Error::Recompile { reason, error },
+                    None => error.into(),
+                })?;
                 (schedule, cubins, replanned)
             }
         };
@@ -136,7 +139,12 @@ impl Plan {
 }
 
 fn schedule_on_cpu(checked: &Checked, options: &Options) -> Result<Verified, Error> {
-    Ok(planner::schedule(&checked.model, &Target::Cpu, options)?)
+    let arrays = checked.model.buffers.iter().map(Buffer::bytes).fold(0, usize::saturating_add);
+    // Half, since the host also holds copies of arrays, and the user's other work. Arrays that do not fit at all are
+    // left for the back end to refuse.
+    let memory = options.memory.or_else(|| Some(cpu::available_bytes().checked_sub(arrays)? / 2));
+    let options = Options { memory, ..options.clone() };
+    Ok(planner::schedule(&checked.model, &Target::Cpu, &options)?)
 }
 
 /// The usual card of an architecture such as `sm_90`.

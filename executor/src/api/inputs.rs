@@ -4,7 +4,8 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use num_complex::Complex64;
-use planner::{BufferId, Initial, Options, Signature, Target, Type};
+use planner::schedule::Program;
+use planner::{BufferId, Home, Initial, Options, Signature, StepId, Target, Type};
 
 use super::{Entry, Run, random};
 use crate::{Array, Error, Source, cpu};
@@ -95,32 +96,40 @@ impl Run {
     pub fn ready(&mut self, entries: &[Entry]) -> Result<(), Error> {
         let mut pending = false;
         for (position, &entry) in entries.iter().enumerate() {
-            let signature = &self.program(entry)?.signature;
-            let earlier = || entries[..position].iter().map(|entry| &self.schedule.programs[entry.program].signature);
-            let lacks = |step: &&planner::StepId| !self.kept[step.0] && !earlier().any(|run| run.keeps.contains(step));
-            if let Some(step) = signature.needs.iter().find(lacks) {
-                let keepers = self.entries().filter(|keeper| keeper.keeps.contains(step));
-                let keeper =
-                    keepers.min_by_key(|keeper| keeper.carries.len() + keeper.outputs.len() + keeper.keeps.len());
-                let keeper = keeper.map(|keeper| keeper.name.clone()).unwrap_or_default();
-                let (entry, step) = (signature.name.clone(), self.schedule.steps[step.0].name.clone());
-                return Err(Error::NotKept { entry, step, keeper });
-            }
-            for input in &signature.reads {
-                let Slot { value, loaded } = &self.slots[input.0];
-                let name = |buffer: BufferId| self.schedule.buffers[buffer.0].name.clone();
-                if earlier().any(|run| run.carries.contains(input)) {
-                    continue;
-                } else if matches!(value, Value::None) {
-                    return Err(Error::Missing(name(*input)));
-                } else if let Some(supplied) = self.supplied.filter(|_| value.is_random()) {
-                    return Err(Error::StillRandom { input: name(*input), supplied: name(supplied) });
-                }
-                pending |= !loaded;
-            }
+            self.check_kept(entry, &entries[..position])?;
+            pending |= self.lacks_inputs(entry, &entries[..position])?;
         }
         let trying = self.supplied.is_none();
         if pending { self.load_where(|value| trying || !value.is_random()) } else { Ok(()) }
+    }
+
+    fn signatures<'a>(&'a self, entries: &'a [Entry]) -> impl Iterator<Item = &'a Signature> {
+        entries.iter().map(|entry| &self.schedule.programs[entry.program].signature)
+    }
+
+    fn check_kept(&self, entry: Entry, earlier: &[Entry]) -> Result<(), Error> {
+        let Signature { name, needs, .. } = &self.program(entry)?.signature;
+        let is_kept = |step: &StepId| self.kept[step.0] || self.signatures(earlier).any(|run| run.keeps.contains(step));
+        let Some(step) = needs.iter().find(|step| !is_kept(step)) else { return Ok(()) };
+        // Entries that run the keeper keep the step too, and do more besides.
+        let keepers = self.schedule.programs.iter().filter(|program| program.signature.keeps.contains(step));
+        let keeper = keepers.min_by_key(|program| program.launches.len());
+        let keeper = keeper.map(|program| program.signature.name.clone()).unwrap_or_default();
+        Err(Error::NotKept { entry: name.clone(), step: self.schedule.steps[step.0].name.clone(), keeper })
+    }
+
+    /// Whether an entry reads an input whose value is still to be loaded. One that can have none is an error.
+    pub(super) fn lacks_inputs(&self, entry: Entry, earlier: &[Entry]) -> Result<bool, Error> {
+        let name = |buffer: BufferId| self.schedule.buffers[buffer.0].name.clone();
+        let is_carried = |input: &BufferId| self.signatures(earlier).any(|run| run.carries.contains(input));
+        let mut reads = self.program(entry)?.signature.reads.iter().filter(|input| !is_carried(input));
+        reads.try_fold(false, |lacks, &input| match (&self.slots[input.0], self.supplied) {
+            (Slot { value: Value::None, .. }, _) => Err(Error::Missing(name(input))),
+            (Slot { value, .. }, Some(supplied)) if value.is_random() => {
+                Err(Error::StillRandom { input: name(input), supplied: name(supplied) })
+            }
+            (Slot { loaded, .. }, _) => Ok(lacks || !loaded),
+        })
     }
 
     /// Where an input's first value comes from, in words, or `None` while it has none.
@@ -154,8 +163,11 @@ impl Run {
         Ok(())
     }
 
-    /// Notes that the caller has given an input a value.
+    /// Notes that the caller has given a buffer a value, which counts only if it is an input.
     pub(super) fn mark_written(&mut self, input: BufferId) {
+        if self.schedule.buffers[input.0].home != Home::Input {
+            return;
+        }
         self.slots[input.0] = Slot { value: Value::Written, loaded: true };
         // A scalar is a parameter, which may be varied over random data.
         if !self.schedule.buffers[input.0].ty.shape.is_empty() {
@@ -163,9 +175,16 @@ impl Run {
         }
     }
 
-    /// Notes what a replay leaves behind.
+    /// Traces a replay, and notes what it leaves behind.
     pub(super) fn mark_replayed(&mut self, entry: Entry) {
-        let Signature { outputs, carries, keeps, .. } = &self.schedule.programs[entry.program].signature;
+        let Program { signature, launches, .. } = &self.schedule.programs[entry.program];
+        let Signature { name, outputs, carries, keeps, .. } = signature;
+        if tracing::enabled!(tracing::Level::TRACE) {
+            for (number, launch) in launches.iter().enumerate() {
+                let steps: Vec<_> = launch.steps.iter().map(|step| &self.schedule.steps[step.0].name).collect();
+                tracing::trace!(target: "executor::replay", entry = name, launch = number, ?steps, after = ?launch.after);
+            }
+        }
         for buffer in outputs.iter().chain(carries) {
             if !self.slots[buffer.0].loaded {
                 self.slots[buffer.0] = Slot { value: Value::Computed, loaded: true };

@@ -2,6 +2,7 @@
 
 mod array;
 mod device;
+mod embed;
 mod failure;
 mod handle;
 mod inputs;
@@ -15,6 +16,7 @@ pub(crate) mod strided;
 
 pub use array::{Array, Element};
 pub use device::{Compiled, Device};
+pub use embed::Bound;
 pub use failure::Failure;
 pub use handle::{Entry, Handle};
 pub use plan::Plan;

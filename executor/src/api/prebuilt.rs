@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::device::named_target;
 use super::inputs::Value;
 use super::plan::Checked;
-use crate::cuda::{self, Cubins, Gpu};
+use crate::cuda::{self, Cubins};
 use crate::{Array, Error, Plan, Replacement, Source};
 
 /// Its first byte is not UTF-8, so no plan's text starts this way.
@@ -124,17 +124,8 @@ impl Plan {
         Ok(file.path().into())
     }
 
-    pub(super) fn prebuilt_for(&self, gpu: &Gpu, checked: &Checked) -> Result<Found, Error> {
-        let free_bytes = if self.prebuilt.is_some() { gpu.free_bytes()? } else { 0 };
-        self.find_build(checked, free_bytes, |schedule| gpu.accepts(schedule))
-    }
-
-    fn find_build(
-        &self,
-        checked: &Checked,
-        free_bytes: usize,
-        suits: impl Fn(&Schedule) -> bool,
-    ) -> Result<Found, Error> {
+    /// Looks among the prebuilt schedules for one that `suits` the GPU.
+    pub(super) fn find_build(&self, checked: &Checked, suits: impl Fn(&Schedule) -> bool) -> Result<Found, Error> {
         let Some(built) = &self.prebuilt else { return Ok(Err(None)) };
         let differs = |reason: &str| Ok(Err(Some(format!("it was prebuilt {reason}"))));
         let unusable = |reason| Error::Unusable { file: self.file.clone(), reason };
@@ -159,13 +150,9 @@ impl Plan {
             if ours.len() > theirs.len() || !ours.iter().zip(theirs).all(alike) {
                 return Err(unusable(malformed("its schedule is not of its text")));
             }
-            let arrays = ours.iter().map(Buffer::bytes);
-            if arrays.fold(schedule.memory.workspace, usize::saturating_add) > free_bytes {
-                return differs("for more memory than is free");
-            }
             return Ok(Ok((schedule, cubins)));
         }
-        differs("for another GPU")
+        differs("for another GPU, or for more memory than is free")
     }
 }
 
@@ -181,5 +168,67 @@ pub fn build(path: impl AsRef<Path>, targets: &[&str]) {
     let name = Path::new(path.as_ref().file_name().unwrap_or_default()).with_extension("laplan");
     if let Err(error) = Plan::load(path).and_then(|plan| plan.build_into_out_dir(name, targets)) {
         error.to_string().lines().for_each(|line| println!("cargo::error={line}"));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use planner::Target;
+
+    use super::*;
+
+    fn invdet() -> Plan {
+        Plan::parse(include_str!("../../../plans/invdet.ron")).unwrap().size("n", 4).clone()
+    }
+
+    /// The architecture of the build found for an `sm_90`, or why there is none.
+    fn found(plan: &Plan) -> Result<u32, String> {
+        let architecture = |schedule: &Schedule| match &schedule.target {
+            Target::Cuda(gpu) => gpu.architecture,
+            Target::Cpu => 0,
+        };
+        let found = plan.find_build(&plan.check().unwrap(), |schedule| architecture(schedule) == 90);
+        found.map_err(|error| error.to_string())?.map(|(schedule, _)| architecture(&schedule)).map_err(Option::unwrap)
+    }
+
+    /// A prebuilt plan with its contents changed, under a checksum that matches.
+    fn altered(bytes: &[u8], change: impl FnOnce(&mut Contents)) -> Plan {
+        let header = &bytes[..MAGIC.len() + 4];
+        let mut contents = postcard::from_bytes(&bytes[header.len() + blake3::OUT_LEN..]).unwrap();
+        change(&mut contents);
+        let body = encode(&contents);
+        Plan::from_bytes(&[header, blake3::hash(&body).as_bytes(), &body].concat()).unwrap()
+    }
+
+    #[test]
+    fn any_damage_is_refused() {
+        let bytes = invdet().build(&[]).unwrap();
+        assert!(Plan::from_bytes(&bytes).unwrap().model().unwrap().sizes.contains(&("n".into(), 4)));
+        for at in 1..bytes.len() {
+            let mut flipped = bytes.clone();
+            flipped[at] ^= 1;
+            assert!(matches!(Plan::from_bytes(&flipped), Err(Error::Unusable { .. })), "flipped at {at}");
+            assert!(matches!(Plan::from_bytes(&bytes[..at]), Err(Error::Unusable { .. })), "cut at {at}");
+        }
+    }
+
+    #[test]
+    #[ignore = "needs NVRTC"]
+    fn nvrtc_builds_are_used_only_where_they_suit() {
+        let bytes = invdet().build(&["sm_80", "sm_90"]).unwrap();
+        let plan = || Plan::from_bytes(&bytes).unwrap();
+        assert_eq!(found(&plan()), Ok(90));
+        assert_eq!(found(plan().size("n", 4).size("batch", 256)), Ok(90));
+        assert!(found(plan().size("n", 5)).unwrap_err().contains("other sizes"));
+        assert!(found(plan().dtype(planner::Dtype::F32)).unwrap_err().contains("another dtype"));
+        assert!(found(&altered(&bytes, |contents| contents.builds.truncate(1))).unwrap_err().contains("another GPU"));
+        let older =
+            altered(&bytes, |contents| (contents.release, contents.builds) = ("0.0.1", vec![&b"unreadable"[..]]));
+        assert!(found(&older).unwrap_err().contains("release 0.0.1"));
+
+        let mut build: Build = postcard::from_bytes(&plan().prebuilt.unwrap().builds[1]).unwrap();
+        build.1.programs[0].launches[0].after.push(7);
+        let unsound = encode(&build).leak();
+        assert!(found(&altered(&bytes, |contents| contents.builds = vec![unsound])).unwrap_err().contains("malformed"));
     }
 }

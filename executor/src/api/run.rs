@@ -64,6 +64,8 @@ pub struct Run {
     pub(super) kept: Vec<bool>,
     /// An input that holds an array of the user's.
     pub(super) supplied: Option<BufferId>,
+    /// A failure on the CPU that has been polled, and not yet taken.
+    pub(super) polled: Option<Failure>,
     id: RunId,
     main: Option<usize>,
     sizes: Vec<(String, usize)>,
@@ -102,6 +104,7 @@ impl Run {
             sizes: model.sizes,
             gpu: code.map(|(gpu, _)| gpu),
             staging: Vec::new(),
+            polled: None,
             engine,
             schedule,
             inputs,
@@ -154,7 +157,7 @@ impl Run {
 
     /// Looks up an output.
     pub fn output<T: Element>(&self, name: &str) -> Result<Handle<T>, Error> {
-        self.handle(self.find("output", name, &[Home::Output])?)
+        self.handle(find(&self.schedule, "output", name, &[Home::Output])?)
     }
 
     /// Looks up an entry.
@@ -225,7 +228,8 @@ impl Run {
 
     /// Waits for every replay so far, and takes the first failure since status was last read.
     pub fn take_failure(&mut self) -> Result<Option<Failure>, Error> {
-        Ok(self.engine.backend().take_status()?.map(|status| Failure::new(status, &self.schedule.steps)))
+        let status = self.engine.backend().take_status()?;
+        Ok(self.polled.take().or(status.map(|status| Failure::new(status, &self.schedule.steps))))
     }
 
     /// Waits, and copies out an output or an input. A failed item is then reported, once, as [`Error::Failed`].
@@ -237,20 +241,14 @@ impl Run {
 
     /// Waits, and copies out an output or an input of any dtype. Failures are left for [`Self::take_failure`].
     pub fn read_array(&mut self, name: &str) -> Result<Array, Error> {
-        let buffer = self.find("input or output", name, &[Home::Input, Home::Output])?;
+        let buffer = find(&self.schedule, "input or output", name, &[Home::Input, Home::Output])?;
         let mut array = Array::zeros(self.schedule.buffers[buffer.0].ty.clone())?;
         self.copy_out(buffer, array.bytes_mut())?;
         Ok(array)
     }
 
     pub(super) fn find_input(&self, name: &str) -> Result<BufferId, Error> {
-        self.find("input", name, &[Home::Input])
-    }
-
-    fn find(&self, kind: &'static str, name: &str, homes: &[Home]) -> Result<BufferId, Error> {
-        let buffers = || self.schedule.buffers.iter().enumerate().filter(|(_, buffer)| homes.contains(&buffer.home));
-        let found = buffers().find(|(_, buffer)| buffer.name == name).map(|(index, _)| BufferId(index));
-        found.ok_or_else(|| Error::unknown(kind, name, buffers().map(|(_, buffer)| &buffer.name)))
+        find(&self.schedule, "input", name, &[Home::Input])
     }
 
     fn handle<T: Element>(&self, buffer: BufferId) -> Result<Handle<T>, Error> {
@@ -261,7 +259,7 @@ impl Run {
         Ok(Handle { run: self.id, buffer, element: PhantomData })
     }
 
-    fn own(&self, run: RunId) -> Result<(), Error> {
+    pub(super) fn own(&self, run: RunId) -> Result<(), Error> {
         if run == self.id { Ok(()) } else { Err(Error::Misuse("the handle belongs to another run")) }
     }
 
@@ -315,4 +313,11 @@ impl Run {
         strided::gather(buffer, &self.staging, dense);
         Ok(())
     }
+}
+
+/// The buffer with this name and one of these homes.
+pub(super) fn find(schedule: &Verified, kind: &'static str, name: &str, homes: &[Home]) -> Result<BufferId, Error> {
+    let buffers = || schedule.buffers.iter().enumerate().filter(|(_, buffer)| homes.contains(&buffer.home));
+    let found = buffers().find(|(_, buffer)| buffer.name == name).map(|(index, _)| BufferId(index));
+    found.ok_or_else(|| Error::unknown(kind, name, buffers().map(|(_, buffer)| &buffer.name)))
 }

@@ -15,6 +15,7 @@ use std::ops::Range;
 use std::sync::Once;
 use std::time::Instant;
 
+pub(crate) use available::available_bytes;
 use formula::{Evaluator, REGISTER_BYTES};
 use kernel::{Compiled, Needs, Worker};
 use memory::Memory;
