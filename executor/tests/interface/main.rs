@@ -1,0 +1,14 @@
+//! The library, the array files and the command line, used from outside on the CPU.
+
+#![cfg(feature = "cli")]
+
+mod command_line;
+mod files;
+mod library;
+
+use executor::Array;
+
+/// The real parts of an array's elements.
+fn reals(array: &Array) -> Vec<f64> {
+    array.values().map(|value| value.re).collect()
+}
