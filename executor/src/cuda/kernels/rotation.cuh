@@ -1,0 +1,96 @@
+// One-sided Jacobi, for the SVD and the Hermitian eigenproblem alike: its rotations, and when it stops.
+//
+// Start from B = A and V = I, and rotate pairs of columns of both, so that B = A V throughout. The SVD makes Bᴴ B
+// diagonal, and then B = U Σ. The eigensolver makes Vᴴ B diagonal. Neither matrix is ever formed: a rotation needs
+// only one off-diagonal entry of it, the pair's coupling, and two diagonal ones, the columns' weights.
+//
+// A column of B that vanishes has no direction to give U. It is replaced by a seed far below A's rounding errors,
+// which later sweeps make orthogonal to the rest like any other column, and its singular value is reported as 0.
+
+// 1 / √x for a normal x, without the library's branch, across which the compiler would overlap nothing.
+DEVICE float normal_reciprocal_root(float x) { return reciprocal_root(x); }
+DEVICE double normal_reciprocal_root(double x) {
+#ifdef __CUDA_ARCH__
+  double r;
+  asm("rsqrt.approx.ftz.f64 %0, %1;" : "=d"(r) : "d"(x));
+#else
+  const double r = rsqrt(x);
+#endif
+  const double error = fma(-x * r, r, 1.0);
+  return fma(fma(error, 0.375, 0.5), error * r, r);
+}
+
+// (x, y) ← (cosine x + into_x y, cosine y + into_y x).
+template <class T> struct Rotation {
+  Real<T> cosine;
+  T into_x, into_y;
+  Real<T> transfer;  // the weight that passes from x to y
+  bool large;        // whether it can disturb other pairs enough to need another sweep
+
+  DEVICE void apply(T& x, T& y) const {
+    const T old = x;
+    x = plus_product(x * cosine, into_x, y);
+    y = plus_product(y * cosine, into_y, old);
+  }
+};
+
+template <class T, int M, int N, bool HERMITIAN> struct Jacobi {
+  using R = Real<T>;
+  static constexpr bool DOUBLE = sizeof(R) == 8;
+  static constexpr int MAX_SWEEPS = 100;
+  static constexpr R EPSILON = power_of_two<R>(DOUBLE ? -52 : -23), TINY = power_of_two<R>(DOUBLE ? -1000 : -124);
+  // Keeps ‖A‖² below 2⁶², since rotations square it.
+  static constexpr int EXPONENT = (57 - ceil_log2(i64(M) * N)) / 2;
+  static constexpr R TOP = power_of_two<R>(EXPONENT);
+  using Scale = Scaling<R, EXPONENT>;
+  // The norm of a seed, and the weight below which a column gets one.
+  static constexpr R SEED = TOP * power_of_two<R>(DOUBLE ? -200 : -25), VANISHED = SEED * SEED * power_of_two<R>(-28);
+
+  // An entry of A, whichever triangle it is in.
+  template <class A> static DEVICE T entry(A a, int i, int j) {
+    if constexpr (!HERMITIAN) return a(i, j);
+    else {
+      const T x = a(greatest(i, j), least(i, j));
+      return i == j ? from_real<T>(real_part(x)) : i > j ? x : conjugate(x);
+    }
+  }
+
+  // Unit vectors first, which settle a diagonal matrix at once, and then noise.
+  static DEVICE T seed(int i, int j, int sweep) {
+    if (sweep == 0) return from_real<T>(i == j ? SEED : 0);
+    unsigned hash = i * 0x9e3779b1u + j * 0x85ebca6bu + sweep * 0xc2b2ae35u;
+    hash = (hash ^ hash >> 16) * 0x7feb352du;
+    hash = (hash ^ hash >> 15) * 0x846ca68bu;
+    constexpr R unit = SEED * power_of_two<R>(-31 - ceil_log2(M) / 2);
+    return from_real<T>(int(hash ^ hash >> 16) * unit);
+  }
+
+  // The rotation of at most 45° that uncouples two columns, or the identity if they need none or it is not `wanted`.
+  static DEVICE Rotation<T> rotation(R x_weight, R y_weight, T coupling, bool wanted) {
+    constexpr R noise = EPSILON * EPSILON * greatest(4, M / 4);
+    const R gap = R(0.5) * (y_weight - x_weight), gap_squared = gap * gap, squared = norm_squared(coupling);
+    const R heavier = greatest(greatest(fabs(x_weight), fabs(y_weight)), TOP);
+    const R reference = HERMITIAN ? heavier * heavier : x_weight * y_weight;
+    // A sweep of angles below √ε leaves couplings of order ε, so no sweep is spent on confirming it. A larger angle
+    // would spoil that, and is not worth taking for a coupling that is only rounding error.
+    const bool large = (squared > EPSILON / 2 * reference) | (squared > 2 * EPSILON * gap_squared);
+    const bool turns = wanted & (squared > TINY) & (!large | (squared > noise * reference));
+    const R radius_squared = gap_squared + squared, radius = radius_squared * normal_reciprocal_root(radius_squared);
+    const R adjacent = fabs(gap) + radius, inverse = normal_reciprocal_root(fma(adjacent, adjacent, squared));
+    const R signed_inverse = turns ? copysign(inverse, gap) : 0;
+    const T sine = coupling * signed_inverse;
+    const R transfer = squared * inverse * (2 * radius * signed_inverse);
+    return {turns ? adjacent * inverse : 1, -conjugate(sine), sine, turns ? transfer : 0, bool(turns & large)};
+  }
+
+  // A column's singular value or eigenvalue, still scaled. Dividing by ‖v‖² undoes the drift of rounded cosines.
+  static DEVICE R value(R weight, R v_squared, bool seeded) {
+    if constexpr (HERMITIAN) return weight / v_squared;
+    else return seeded && weight < 16 * SEED * SEED ? 0 : sqrt(weight / v_squared);
+  }
+
+  // Whether column i comes before column j in the results.
+  static DEVICE bool precedes(R i_value, int i, R j_value, int j) {
+    return i_value == j_value ? i < j : HERMITIAN ? i_value < j_value : i_value > j_value;
+  }
+};
