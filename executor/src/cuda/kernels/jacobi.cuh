@@ -3,6 +3,14 @@
 // Each of COLUMNS neighbouring lanes holds a pair of columns, and the rest of the team divides the rows. Pairs meet
 // as in an odd-even transposition sort in which every comparison swaps: a step moves only one column of each pair,
 // by one lane, and a sweep reverses the order. With COLUMNS = 1, a thread holds all the columns and none moves.
+//
+// Multiplying by the cosine would double the cost of a rotation, so each column keeps the product of its squared
+// cosines, which is applied once a sweep.
+
+template <class T> DEVICE void swap_if(bool condition, T& a, T& b) {
+  const T old = a;
+  a = condition ? b : old, b = condition ? old : b;
+}
 
 template <class T, int M, int N, int COLUMNS, bool HERMITIAN, class Team, class A, class U, class S, class V, class Info>
 DEVICE void jacobi(Team team, char* scratch, A a, U u, S s, V v, Info info) {
@@ -14,10 +22,10 @@ DEVICE void jacobi(Team team, char* scratch, A a, U u, S s, V v, Info info) {
   static_assert(COLUMNS == 1 || (PAIRS <= COLUMNS && COLUMNS <= Team::warp), "each pair needs a lane of one warp");
   const int pair = team.lane % COLUMNS, row = team.lane / COLUMNS;
   Folder<Team::size, COLUMNS> folder{scratch};
-  auto sum_rows = [&](auto x) { return folder.template sum<COLUMNS, ROWS>(x); };
+  auto sum_rows = [&](R x) { return folder.template sum<COLUMNS, ROWS>(x); };
 
   T x[HELD][HEIGHT];  // B above V
-  R weight[HELD];
+  R weight[HELD], cosines[HELD];
   int sweep = 0;
   // Which column is at a position. From N on it is padding, which is zero and so never rotates.
   auto column_at = [&](int position) { return COLUMNS > 1 && sweep % 2 && position < 2 * PAIRS ? 2 * PAIRS - 1 - position : position; };
@@ -38,20 +46,25 @@ DEVICE void jacobi(Team team, char* scratch, A a, U u, S s, V v, Info info) {
   // Teams of a warp sweep together. One that has finished only goes through the motions, so that no item's bits
   // depend on its neighbours.
   bool unsettled = scale.finite(), seeded = false, wanted;
-  auto rotate = [&](int p, int q, bool only_swap) {
+  auto rotate = [&](int p, int q, bool meet) {
     T coupling = inner_product(x[p] + LEFT, x[q], 0, B_ROWS);
     // Rounding makes Vᴴ B a little unsymmetric, and no rotation could remove that part.
     if constexpr (HERMITIAN) coupling = (coupling + inner_product(x[p], x[q] + LEFT, 0, B_ROWS)) * R(0.5);
-    Rotation<T> rotation = Rule::rotation(weight[p], weight[q], sum_rows(coupling), wanted && !only_swap);
-    const R p_weight = weight[p] - rotation.transfer, q_weight = weight[q] + rotation.transfer;
-    weight[p] = only_swap ? q_weight : p_weight;
-    weight[q] = only_swap ? p_weight : q_weight;
-    if (only_swap) rotation = {0, from_real<T>(1), from_real<T>(1), 0, false};
+    coupling = folder.template sum<COLUMNS, ROWS>(coupling);
+    const T of_p = coupling * cosines[p], of_q = coupling * cosines[q];
+    const Rotation<R> rotation = Rule::rotation(weight[p], weight[q], real_part(conjugate(of_p) * of_q), wanted & meet);
+    weight[p] -= rotation.transfer, weight[q] += rotation.transfer;
+    cosines[p] -= cosines[p] * rotation.sine_squared, cosines[q] -= cosines[q] * rotation.sine_squared;
     unsettled |= rotation.large;
-    UNROLL for (int l = 0; l < HEIGHT; ++l) rotation.apply(x[p][l], x[q][l]);
+    const T into_p = conjugate(of_q) * -rotation.slope, into_q = of_p * rotation.slope;
+    UNROLL for (int l = 0; l < HEIGHT; ++l) {
+      const T old = x[p][l];
+      x[p][l] = plus_product(old, into_p, x[q][l]);
+      x[q][l] = plus_product(x[q][l], into_q, old);
+    }
   };
   auto fetch = [&](int c, int from) {
-    weight[c] = shuffle<COLUMNS>(weight[c], from);
+    weight[c] = shuffle<COLUMNS>(weight[c], from), cosines[c] = shuffle<COLUMNS>(cosines[c], from);
     UNROLL for (int l = 0; l < HEIGHT; ++l) x[c][l] = shuffle<COLUMNS>(x[c][l], from);
   };
 
@@ -59,7 +72,7 @@ DEVICE void jacobi(Team team, char* scratch, A a, U u, S s, V v, Info info) {
     UNROLL for (int c = 0; c < HELD; ++c) {
       R sum = 0;
       UNROLL for (int l = 0; l < B_ROWS; ++l) sum = plus_real_product(sum, x[c][LEFT + l], x[c][l]);
-      weight[c] = sum_rows(sum);
+      weight[c] = sum_rows(sum), cosines[c] = 1;
       const int j = column_at(pair * HELD + c);
       if (!HERMITIAN && weight[c] < Rule::VANISHED && j < N && scale.finite()) {
         UNROLL for (int l = 0; l < B_ROWS; ++l) x[c][l] = row + l * ROWS < M ? Rule::seed(row + l * ROWS, j, sweep) : T{};
@@ -71,17 +84,24 @@ DEVICE void jacobi(Team team, char* scratch, A a, U u, S s, V v, Info info) {
     if (sweep == Rule::MAX_SWEEPS || !team.crew_any(wanted)) break;
     unsettled = false;
     if constexpr (COLUMNS == 1) {
-      UNROLL for (int p = 0; p < N; ++p) UNROLL for (int q = p + 1; q < N; ++q) rotate(p, q, false);
+      UNROLL for (int p = 0; p < N; ++p) UNROLL for (int q = p + 1; q < N; ++q) rotate(p, q, true);
     } else {
       const int next = pair < PAIRS ? (pair + 1) % PAIRS : pair, previous = pair < PAIRS ? (pair + PAIRS - 1) % PAIRS : pair;
+      const bool last = pair == PAIRS - 1;
       ROLLED for (int step = 0; step < PAIRS; ++step) {
         // A swap is implied by which column moves next. In odd steps the last lane holds the two ends of the line,
         // which must stay as they are, so it swaps them back.
-        rotate(0, 1, false);
+        rotate(0, 1, true);
         fetch(1, next);
-        rotate(0, 1, pair == PAIRS - 1);
+        rotate(0, 1, !last);
+        swap_if(last, weight[0], weight[1]), swap_if(last, cosines[0], cosines[1]);
+        UNROLL for (int l = 0; l < HEIGHT; ++l) swap_if(last, x[0][l], x[1][l]);
         fetch(0, previous);
       }
+    }
+    UNROLL for (int c = 0; c < HELD; ++c) {
+      const R cosine = wanted ? cosines[c] * quick_reciprocal_root(cosines[c]) : 1;
+      UNROLL for (int l = 0; l < HEIGHT; ++l) x[c][l] = x[c][l] * cosine;
     }
   }
 
@@ -107,13 +127,11 @@ DEVICE void jacobi(Team team, char* scratch, A a, U u, S s, V v, Info info) {
   UNROLL for (int c = 0; c < HELD; ++c) {
     const int j = column_at(pair * HELD + c), k = failure ? j : place[c];
     if (j >= N) continue;
-    auto write = [&](auto result, int first, int last, int rows, R squared) {
-      const R factor = failure ? not_a_number<R>() : normal_reciprocal_root(squared);
-      UNROLL for (int l = first; l < last; ++l) if (const int i = row + (l - first) * ROWS; i < rows) result(i, k) = x[c][l] * factor;
-    };
+    auto normalizer = [&](R squared) { return failure ? not_a_number<R>() : reciprocal_root(squared); };
+    const R u_factor = normalizer(weight[c]), v_factor = normalizer(v_squared[c]);
     if constexpr (is_used<S>) if (row == 0) s(k) = failure ? not_a_number<R>() : value[c];
-    if constexpr (is_used<U>) write(u, 0, B_ROWS, M, weight[c]);
-    if constexpr (is_used<V>) write(v, B_ROWS, HEIGHT, N, v_squared[c]);
+    if constexpr (is_used<U>) UNROLL for (int l = 0; l < B_ROWS; ++l) if (row + l * ROWS < M) u(row + l * ROWS, k) = x[c][l] * u_factor;
+    if constexpr (is_used<V>) UNROLL for (int l = 0; l < V_ROWS; ++l) if (row + l * ROWS < N) v(row + l * ROWS, k) = x[c][B_ROWS + l] * v_factor;
   }
 }
 

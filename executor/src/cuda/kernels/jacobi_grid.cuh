@@ -86,12 +86,14 @@ template <class T, int N, bool HERMITIAN, bool WITH_V, int WIDTH, bool STAGED, c
       const Scaling<R, 58> scale{exponent_bits(weights)};
       weights = scale.scaled(weights), coupling = scale.scaled(coupling);
     }
-    const Rotation<T> rotation = Rule::rotation(weights.re, weights.im, coupling, live);
-    if (rotation.into_y != T{}) {
+    const Rotation<R> rotation = Rule::rotation(weights.re, weights.im, norm_squared(coupling), live);
+    if (rotation.slope != 0) {
+      const R cosine = sqrt(1 - rotation.sine_squared);
+      const T sine = coupling * (rotation.slope * cosine);
       _Pragma("unroll 4") for (int i = start; i < HEIGHT; i += LANES) {
-        T p = x[i], q = y[i];
-        rotation.apply(p, q);
-        x[i] = p, y[i] = q;
+        const T p = x[i], q = y[i];
+        x[i] = minus_product(p * cosine, conjugate(sine), q);
+        y[i] = plus_product(q * cosine, sine, p);
       }
     }
     __syncthreads();
@@ -159,8 +161,8 @@ template <class T, int N, bool HERMITIAN, bool WITH_V, int WIDTH, bool STAGED, c
 
   // The sorted results: value k, and entries of B and V with their columns normalized.
   DEVICE R value(int k) const { return work.values[work.order[k]]; }
-  DEVICE T b(int i, int k) const { return work.columns[work.order[k]][i] * normal_reciprocal_root(work.weights[work.order[k]]); }
-  DEVICE T v(int i, int k) const { return work.columns[work.order[k]][N + i] * normal_reciprocal_root(work.v_squared[work.order[k]]); }
+  DEVICE T b(int i, int k) const { return work.columns[work.order[k]][i] * reciprocal_root(work.weights[work.order[k]]); }
+  DEVICE T v(int i, int k) const { return work.columns[work.order[k]][N + i] * reciprocal_root(work.v_squared[work.order[k]]); }
 };
 
 template <class T, int N, int THREADS, int BLOCKS, i64 WORK_BYTES, int WIDTH, bool STAGED, class A, class Values, class Vectors, class Info>

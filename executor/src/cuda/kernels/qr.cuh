@@ -29,19 +29,21 @@ DEVICE void qr(Team team, char* scratch, A a, Q q, Upper r, Columns columns, Inf
       bits = greatest(bits, exponent_bits(x[c][l]));
     }
     scale[c] = {max_lanes<ROWS>(bits)};
-    failed |= !scale[c].finite();
-    UNROLL for (int l = 0; l < HEIGHT; ++l) x[c][l] = scale[c].finite() ? scale[c].scaled(x[c][l]) : T{};
+    // A column that is not finite becomes zeros, so that pivoting still finds an order.
+    const bool finite = scale[c].finite();
+    if (!finite) failed = true, scale[c] = {0};
+    UNROLL for (int l = 0; l < HEIGHT; ++l) x[c][l] = finite ? scale[c].scaled(x[c][l]) : T{};
   }
 
-  // Applies reflector k, whose first row is in registers `top`, to the chosen columns from `first` on.
-  auto reflect = [&](int top, int k, T factor, int first, auto chosen) {
+  // Applies reflector k, whose first row is in registers `top`, to the columns from registers `first` on that are placed `after` this.
+  auto reflect = [&](int top, int k, T factor, int first, int after) {
     T u[HEIGHT];
     UNROLL for (int l = top; l < HEIGHT; ++l) {
       const int i = row + l * ROWS;
       u[l] = (l > top || i >= k) && i < M ? reflectors(i, k) : T{};
     }
     UNROLL for (int c = first; c < HELD; ++c) {
-      const T product = sum_lanes<ROWS>(inner_product(u, x[c], top, HEIGHT)), multiple = chosen(c) ? product * factor : T{};
+      const T product = sum_lanes<ROWS>(inner_product(u, x[c], top, HEIGHT)), multiple = after < 0 || place[c] > after ? product * factor : T{};
       UNROLL for (int l = top; l < HEIGHT; ++l) x[c][l] = minus_product(x[c][l], u[l], multiple);
     }
   };
@@ -75,7 +77,7 @@ DEVICE void qr(Team team, char* scratch, A a, Q q, Upper r, Columns columns, Inf
         if (row == k % ROWS) factors[k] = reflector.factor, x[c][top] = from_real<T>(reflector.diagonal);
       }
       team.sync();
-      reflect(top, k, conjugate(factors[k]), first, [&](int c) { return place[c] > k; });
+      reflect(top, k, conjugate(factors[k]), first, k);
     }
   }
 
@@ -101,7 +103,7 @@ DEVICE void qr(Team team, char* scratch, A a, Q q, Upper r, Columns columns, Inf
       }
       UNROLL for (int top = ceil_div(STEPS, ROWS) - 1; top >= 0; --top) {
         ROLLED for (int k = least((top + 1) * ROWS, STEPS) - 1; k >= top * ROWS; --k) {
-          reflect(top, k, factors[k], WIDTH > BAND ? 0 : top * ROWS / COLUMNS, [](int) { return true; });
+          reflect(top, k, factors[k], WIDTH > BAND ? 0 : top * ROWS / COLUMNS, -1);
         }
       }
       team.sync();

@@ -7,31 +7,33 @@
 // A column of B that vanishes has no direction to give U. It is replaced by a seed far below A's rounding errors,
 // which later sweeps make orthogonal to the rest like any other column, and its singular value is reported as 0.
 
-// 1 / √x for a normal x, without the library's branch, across which the compiler would overlap nothing.
-DEVICE float normal_reciprocal_root(float x) { return reciprocal_root(x); }
-DEVICE double normal_reciprocal_root(double x) {
+// 1 / √x and 1 / x for a normal x, to an ulp or two. The library's have a branch for the other cases, across which
+// the compiler overlaps nothing.
 #ifdef __CUDA_ARCH__
+DEVICE float quick_reciprocal_root(float x) { asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
+DEVICE float quick_reciprocal(float x) { asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
+DEVICE double quick_reciprocal_root(double x) {
   double r;
   asm("rsqrt.approx.ftz.f64 %0, %1;" : "=d"(r) : "d"(x));
-#else
-  const double r = rsqrt(x);
-#endif
   const double error = fma(-x * r, r, 1.0);
   return fma(fma(error, 0.375, 0.5), error * r, r);
 }
+DEVICE double quick_reciprocal(double x) {
+  double r;
+  asm("rcp.approx.ftz.f64 %0, %1;" : "=d"(r) : "d"(x));
+  const double error = fma(-x, r, 1.0);
+  return fma(fma(error, error, error), r, r);
+}
+#else
+template <class R> R quick_reciprocal_root(R x) { return 1 / sqrt(x); }
+template <class R> R quick_reciprocal(R x) { return 1 / x; }
+#endif
 
-// (x, y) ← (cosine x + into_x y, cosine y + into_y x).
-template <class T> struct Rotation {
-  Real<T> cosine;
-  T into_x, into_y;
-  Real<T> transfer;  // the weight that passes from x to y
-  bool large;        // whether it can disturb other pairs enough to need another sweep
-
-  DEVICE void apply(T& x, T& y) const {
-    const T old = x;
-    x = plus_product(x * cosine, into_x, y);
-    y = plus_product(y * cosine, into_y, old);
-  }
+// (x, y) ← cosine (x - conj(t) y, y + t x), where the tangent t is `slope` times the coupling.
+template <class R> struct Rotation {
+  R slope, sine_squared;
+  R transfer;  // the weight that passes from x to y
+  bool large;  // whether it can disturb other pairs enough to need another sweep
 };
 
 template <class T, int M, int N, bool HERMITIAN> struct Jacobi {
@@ -65,25 +67,24 @@ template <class T, int M, int N, bool HERMITIAN> struct Jacobi {
     return from_real<T>(int(hash ^ hash >> 16) * unit);
   }
 
-  // The rotation of at most 45° that uncouples two columns, or the identity if they need none or it is not `wanted`.
-  static DEVICE Rotation<T> rotation(R x_weight, R y_weight, T coupling, bool wanted) {
+  // The rotation of at most 45° that uncouples two columns, given their coupling's `squared` magnitude. It is the
+  // identity if they need none or it is not `wanted`.
+  static DEVICE Rotation<R> rotation(R x_weight, R y_weight, R squared, bool wanted) {
     constexpr R noise = EPSILON * EPSILON * greatest(4, M / 4);
-    const R gap = R(0.5) * (y_weight - x_weight), gap_squared = gap * gap, squared = norm_squared(coupling);
+    const R gap = R(0.5) * (y_weight - x_weight), gap_squared = gap * gap;
     const R heavier = greatest(greatest(fabs(x_weight), fabs(y_weight)), TOP);
     const R reference = HERMITIAN ? heavier * heavier : x_weight * y_weight;
     // A sweep of angles below √ε leaves couplings of order ε, so no sweep is spent on confirming it. A larger angle
     // would spoil that, and is not worth taking for a coupling that is only rounding error.
     const bool large = (squared > EPSILON / 2 * reference) | (squared > 2 * EPSILON * gap_squared);
     const bool turns = wanted & (squared > TINY) & (!large | (squared > noise * reference));
-    const R radius_squared = gap_squared + squared, radius = radius_squared * normal_reciprocal_root(radius_squared);
-    const R adjacent = fabs(gap) + radius, inverse = normal_reciprocal_root(fma(adjacent, adjacent, squared));
-    const R signed_inverse = turns ? copysign(inverse, gap) : 0;
-    const T sine = coupling * signed_inverse;
-    const R transfer = squared * inverse * (2 * radius * signed_inverse);
-    return {turns ? adjacent * inverse : 1, -conjugate(sine), sine, turns ? transfer : 0, bool(turns & large)};
+    const R radius_squared = gap_squared + squared, inverse_radius = quick_reciprocal_root(radius_squared);
+    const R inverse_adjacent = quick_reciprocal(fma(radius_squared, inverse_radius, fabs(gap)));
+    const R slope = turns ? copysign(inverse_adjacent, gap) : 0, transfer = squared * slope;
+    return {slope, turns ? fabs(transfer) * (R(0.5) * inverse_radius) : 0, transfer, bool(turns & large)};
   }
 
-  // A column's singular value or eigenvalue, still scaled. Dividing by ‖v‖² undoes the drift of rounded cosines.
+  // A column's singular value or eigenvalue, still scaled. Dividing by ‖v‖² undoes the drift of their common length.
   static DEVICE R value(R weight, R v_squared, bool seeded) {
     if constexpr (HERMITIAN) return weight / v_squared;
     else return seeded && weight < 16 * SEED * SEED ? 0 : sqrt(weight / v_squared);
