@@ -42,20 +42,21 @@ DEVICE void jacobi(Team team, char* scratch, A a, U u, S s, V v, Info info) {
   }
   const typename Rule::Scale scale{folder.template most<1, Team::size>(bits)};
   UNROLL for (int l = 0; l < B_ROWS; ++l) UNROLL for (int c = 0; c < HELD; ++c) x[c][l] = scale.scaled(x[c][l]);
+  team.sync();  // the results may lie over A
 
   // Teams of a warp sweep together. One that has finished only goes through the motions, so that no item's bits
   // depend on its neighbours.
-  bool unsettled = scale.finite(), seeded = false, wanted;
+  Sweep met{scale.finite(), true};
+  bool seeded = false, wanted;
   auto rotate = [&](int p, int q, bool meet) {
     T coupling = inner_product(x[p] + LEFT, x[q], 0, B_ROWS);
     // Rounding makes Vᴴ B a little unsymmetric, and no rotation could remove that part.
     if constexpr (HERMITIAN) coupling = (coupling + inner_product(x[p], x[q] + LEFT, 0, B_ROWS)) * R(0.5);
     coupling = folder.template sum<COLUMNS, ROWS>(coupling);
     const T of_p = coupling * cosines[p], of_q = coupling * cosines[q];
-    const Rotation<R> rotation = Rule::rotation(weight[p], weight[q], real_part(conjugate(of_p) * of_q), wanted & meet);
+    const Rotation<R> rotation = Rule::rotation(weight[p], weight[q], real_part(conjugate(of_p) * of_q), wanted & meet, met);
     weight[p] -= rotation.transfer, weight[q] += rotation.transfer;
     cosines[p] -= cosines[p] * rotation.sine_squared, cosines[q] -= cosines[q] * rotation.sine_squared;
-    unsettled |= rotation.large;
     const T into_p = conjugate(of_q) * -rotation.slope, into_q = of_p * rotation.slope;
     UNROLL for (int l = 0; l < HEIGHT; ++l) {
       const T old = x[p][l];
@@ -77,12 +78,12 @@ DEVICE void jacobi(Team team, char* scratch, A a, U u, S s, V v, Info info) {
       if (!HERMITIAN && weight[c] < Rule::VANISHED && j < N && scale.finite()) {
         UNROLL for (int l = 0; l < B_ROWS; ++l) x[c][l] = row + l * ROWS < M ? Rule::seed(row + l * ROWS, j, sweep) : T{};
         weight[c] = Rule::SEED * Rule::SEED;
-        unsettled = seeded = true;
+        met = {true, true}, seeded = true;
       }
     }
-    wanted = team.any(unsettled);
+    wanted = team.any(met.coupled) & team.any(met.large);
     if (sweep == Rule::MAX_SWEEPS || !team.crew_any(wanted)) break;
-    unsettled = false;
+    met = {};
     if constexpr (COLUMNS == 1) {
       UNROLL for (int p = 0; p < N; ++p) UNROLL for (int q = p + 1; q < N; ++q) rotate(p, q, true);
     } else {

@@ -14,7 +14,7 @@ DEVICE Match round_robin(int players, int round, int match) {
   return {(round + match) % circle, match ? (round + circle - match) % circle : circle};
 }
 
-template <class T, int N, bool HERMITIAN, bool WITH_V, int WIDTH, bool STAGED, class Squad> struct BandJacobi {
+template <class T, int N, bool HERMITIAN, bool WITH_V, int WIDTH, int STAGED, class Squad> struct BandJacobi {
   using R = Real<T>;
   using Rule = Jacobi<T, N, N, HERMITIAN>;
   static constexpr int HEIGHT = WITH_V ? 2 * N : N, LEFT = HERMITIAN ? N : 0, BANDS = 2 * ceil_div(N, 2 * WIDTH);
@@ -67,8 +67,7 @@ template <class T, int N, bool HERMITIAN, bool WITH_V, int WIDTH, bool STAGED, c
     return seeded;
   }
 
-  // Returns whether the rotation was large.
-  DEVICE bool rotate(T* x, T* y, bool live) {
+  DEVICE void rotate(T* x, T* y, bool live, Sweep& met) {
     const int start = live ? threadIdx.x % LANES : HEIGHT;
     Complex<R> weights{};
     T coupling{};
@@ -86,7 +85,7 @@ template <class T, int N, bool HERMITIAN, bool WITH_V, int WIDTH, bool STAGED, c
       const Scaling<R, 58> scale{exponent_bits(weights)};
       weights = scale.scaled(weights), coupling = scale.scaled(coupling);
     }
-    const Rotation<R> rotation = Rule::rotation(weights.re, weights.im, norm_squared(coupling), live);
+    const Rotation<R> rotation = Rule::rotation(weights.re, weights.im, norm_squared(coupling), live, met);
     if (rotation.slope != 0) {
       const R cosine = sqrt(1 - rotation.sine_squared);
       const T sine = coupling * (rotation.slope * cosine);
@@ -97,11 +96,10 @@ template <class T, int N, bool HERMITIAN, bool WITH_V, int WIDTH, bool STAGED, c
       }
     }
     __syncthreads();
-    return rotation.large;
   }
 
-  // Plays one match between bands. Returns whether any of this thread's rotations was large.
-  DEVICE bool play(Match bands, bool within) {
+  // Plays one match between bands.
+  DEVICE void play(Match bands, bool within, Sweep& met) {
     auto copy = [&](bool back) {
       if constexpr (STAGED) UNROLL for (int side = 0; side < 2; ++side) {
         const int first = (side ? bands.second : bands.first) * WIDTH, count = least(WIDTH, N - first) * HEIGHT;
@@ -119,14 +117,13 @@ template <class T, int N, bool HERMITIAN, bool WITH_V, int WIDTH, bool STAGED, c
     auto column_of = [&](int slot) { return slot < WIDTH ? bands.first * WIDTH + slot : bands.second * WIDTH + slot - WIDTH; };
     auto address = [&](int slot) { return STAGED ? staged + slot * HEIGHT : work.columns[least(column_of(slot), N - 1)]; };
     const int group = threadIdx.x / LANES, pair = least(group, WIDTH - 1);
-    bool large = false;
     copy(false);
     ROLLED for (int step = 0; step < (within ? 2 * WIDTH - 1 : WIDTH); ++step) {
       const Match slots = within ? round_robin(2 * WIDTH, step, pair) : Match{pair, WIDTH + (pair + step) % WIDTH};
-      large |= rotate(address(slots.first), address(slots.second), group < WIDTH && greatest(column_of(slots.first), column_of(slots.second)) < N);
+      const bool live = group < WIDTH && greatest(column_of(slots.first), column_of(slots.second)) < N;
+      rotate(address(slots.first), address(slots.second), live, met);
     }
     copy(true);
-    return large;
   }
 
   // Diagonalizes A, and sorts its values. Returns `info`.
@@ -138,12 +135,12 @@ template <class T, int N, bool HERMITIAN, bool WITH_V, int WIDTH, bool STAGED, c
       if (squad.any(measure(sweep))) unsettled = seeded = true;
       if (!unsettled) break;
       if (sweep == Rule::MAX_SWEEPS) return NO_CONVERGENCE;
-      unsettled = false;
+      Sweep met{};
       ROLLED for (int round = 0; round < BANDS - 1; ++round) {
-        bool large = false;
-        ROLLED for (int match = squad.block(); match < BANDS / 2; match += Squad::blocks) large |= play(round_robin(BANDS, round, match), round == 0);
-        unsettled |= squad.any(large);
+        if (round) squad.sync();
+        ROLLED for (int match = squad.block(); match < BANDS / 2; match += Squad::blocks) play(round_robin(BANDS, round, match), round == 0, met);
       }
+      unsettled = squad.any(met.coupled) && squad.any(met.large);
     }
     bool overflowed = false;
     squad.each_entry(1, N, [&](int, int j) {
@@ -165,7 +162,7 @@ template <class T, int N, bool HERMITIAN, bool WITH_V, int WIDTH, bool STAGED, c
   DEVICE T v(int i, int k) const { return work.columns[work.order[k]][N + i] * reciprocal_root(work.v_squared[work.order[k]]); }
 };
 
-template <class T, int N, int THREADS, int BLOCKS, i64 WORK_BYTES, int WIDTH, bool STAGED, class A, class Values, class Vectors, class Info>
+template <class T, int N, int THREADS, int BLOCKS, i64 WORK_BYTES, int WIDTH, int STAGED, class A, class Values, class Vectors, class Info>
 DEVICE void eigh_grid(i64 items, char* shared, char* scratch, A a, Values values, Vectors vectors, Info info) {
   Squad<THREADS, BLOCKS, WORK_BYTES> squad{{shared}, scratch};
   using Solver = BandJacobi<T, N, true, true, WIDTH, STAGED, decltype(squad)>;
@@ -179,7 +176,7 @@ DEVICE void eigh_grid(i64 items, char* shared, char* scratch, A a, Values values
 }
 
 // With Rᴴ W = X Σ, A = (Q W) Σ (P X)ᴴ.
-template <class T, int M, int N, int THREADS, int BLOCKS, i64 WORK_BYTES, int LANES, int HEIGHT, int WIDTH, bool STAGED,
+template <class T, int M, int N, int THREADS, int BLOCKS, i64 WORK_BYTES, int LANES, int HEIGHT, int WIDTH, int STAGED,
           class A, class U, class S, class V, class Info>
 DEVICE void svd_grid(i64 items, char* shared, char* scratch, A a, U u, S s, V v, Info info) {
   Squad<THREADS, BLOCKS, WORK_BYTES> squad{{shared}, scratch};

@@ -34,6 +34,7 @@ DEVICE void qr(Team team, char* scratch, A a, Q q, Upper r, Columns columns, Inf
     if (!finite) failed = true, scale[c] = {0};
     UNROLL for (int l = 0; l < HEIGHT; ++l) x[c][l] = finite ? scale[c].scaled(x[c][l]) : T{};
   }
+  team.sync();  // the results may lie over A
 
   // Applies reflector k, whose first row is in registers `top`, to the columns from registers `first` on that are placed `after` this.
   auto reflect = [&](int top, int k, T factor, int first, int after) {

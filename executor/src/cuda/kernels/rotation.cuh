@@ -33,7 +33,12 @@ template <class R> R quick_reciprocal(R x) { return 1 / x; }
 template <class R> struct Rotation {
   R slope, sine_squared;
   R transfer;  // the weight that passes from x to y
-  bool large;  // whether it can disturb other pairs enough to need another sweep
+};
+
+// What a sweep met. Another is needed only if it met both: rotations below √ε leave couplings of order ε.
+struct Sweep {
+  bool coupled;  // a coupling above rounding error
+  bool large;    // a rotation above √ε
 };
 
 template <class T, int M, int N, bool HERMITIAN> struct Jacobi {
@@ -69,19 +74,21 @@ template <class T, int M, int N, bool HERMITIAN> struct Jacobi {
 
   // The rotation of at most 45° that uncouples two columns, given their coupling's `squared` magnitude. It is the
   // identity if they need none or it is not `wanted`.
-  static DEVICE Rotation<R> rotation(R x_weight, R y_weight, R squared, bool wanted) {
-    constexpr R noise = EPSILON * EPSILON * greatest(4, M / 4);
+  static DEVICE Rotation<R> rotation(R x_weight, R y_weight, R squared, bool wanted, Sweep& sweep) {
     const R gap = R(0.5) * (y_weight - x_weight), gap_squared = gap * gap;
     const R heavier = greatest(greatest(fabs(x_weight), fabs(y_weight)), TOP);
     const R reference = HERMITIAN ? heavier * heavier : x_weight * y_weight;
-    // A sweep of angles below √ε leaves couplings of order ε, so no sweep is spent on confirming it. A larger angle
-    // would spoil that, and is not worth taking for a coupling that is only rounding error.
+    // Among equal values any coupling asks for a large angle, which stirs up the others. So none is taken for mere
+    // noise, and the bar for stopping is higher than that for turning, or some coupling would always be just over it.
+    constexpr R noise = EPSILON * EPSILON * greatest(1, M / 32);
     const bool large = (squared > EPSILON / 2 * reference) | (squared > 2 * EPSILON * gap_squared);
     const bool turns = wanted & (squared > TINY) & (!large | (squared > noise * reference));
+    sweep.coupled |= turns & (squared > 16 * noise * reference);
+    sweep.large |= turns & large;
     const R radius_squared = gap_squared + squared, inverse_radius = quick_reciprocal_root(radius_squared);
     const R inverse_adjacent = quick_reciprocal(fma(radius_squared, inverse_radius, fabs(gap)));
     const R slope = turns ? copysign(inverse_adjacent, gap) : 0, transfer = squared * slope;
-    return {slope, turns ? fabs(transfer) * (R(0.5) * inverse_radius) : 0, transfer, bool(turns & large)};
+    return {slope, turns ? fabs(transfer) * (R(0.5) * inverse_radius) : 0, transfer};
   }
 
   // A column's singular value or eigenvalue, still scaled. Dividing by ‖v‖² undoes the drift of their common length.
