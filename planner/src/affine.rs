@@ -65,6 +65,13 @@ impl Affine {
         self.parts.iter().find(|part| part.0 == variable).map_or(0, |part| part.1)
     }
 
+    /// The axes that it varies along, from the largest coefficient to the smallest.
+    pub fn order(&self) -> Vec<usize> {
+        let mut parts = self.parts.clone();
+        parts.sort_by_key(|part| std::cmp::Reverse(part.1.unsigned_abs()));
+        parts.iter().filter_map(|part| if let Variable::Axis(axis) = part.0 { Some(axis) } else { None }).collect()
+    }
+
     /// Replaces each variable by an index.
     #[must_use]
     pub fn substitute(&self, mut by: impl FnMut(Variable) -> Self) -> Self {

@@ -63,6 +63,11 @@ impl Layout {
         layout
     }
 
+    /// The axes that an array of this shape moves along, from the slowest in memory to the fastest.
+    pub fn order(&self, shape: &[usize]) -> Vec<usize> {
+        self.offset(&Affine::identity(shape)).order()
+    }
+
     /// The distance in elements from element 0 to the element at `index`.
     pub fn offset(&self, index: &[Affine]) -> Affine {
         index.iter().zip(&self.strides).fold(Affine::default(), |sum, (index, &stride)| sum.plus(stride, index))

@@ -72,6 +72,23 @@ pub enum Fold {
     Min,
 }
 
+impl Fold {
+    /// The result of folding nothing.
+    pub fn identity(self, dtype: Dtype) -> f64 {
+        let (least, greatest) = match dtype {
+            Dtype::Bool => (0.0, 1.0),
+            Dtype::I32 => (i32::MIN.into(), i32::MAX.into()),
+            Dtype::I64 => (i64::MIN as f64, i64::MAX as f64),
+            _ => (f64::NEG_INFINITY, f64::INFINITY),
+        };
+        match self {
+            Self::Sum => 0.0,
+            Self::Max => least,
+            Self::Min => greatest,
+        }
+    }
+}
+
 /// A triangle of a matrix.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Uplo {
@@ -171,6 +188,11 @@ pub enum Action {
 }
 
 impl Action {
+    /// Whether it takes exactly one matrix or vector of each operand at a time.
+    pub fn is_routine(self) -> bool {
+        !matches!(self, Self::Copy | Self::Reduce { .. } | Self::Report(_))
+    }
+
     /// How many trailing axes of each operand belong to one item.
     pub fn item_rank(self) -> usize {
         match self {

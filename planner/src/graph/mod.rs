@@ -164,6 +164,12 @@ impl Graph {
         new
     }
 
+    /// The graph without its dead nodes.
+    #[must_use]
+    pub fn pruned(&self) -> Self {
+        self.rebuild(self.roots(), |_, _, _| None)
+    }
+
     /// Adds a node and returns its results.
     pub fn values(&mut self, node: Node) -> Vec<Value> {
         let results = node.results.len();

@@ -1,17 +1,74 @@
 //! Graph → launches.
+//!
+//! Actions too large for a team are first expanded. Each remaining action, and each value worth storing, becomes a
+//! task whose operands are formulas. Tasks over one batch are grouped, each group is assembled into a kernel, and
+//! the kernel gets its teams of threads and its shared memory.
+
+mod assemble;
+mod expand;
+mod formula;
+mod fuse;
+mod routines;
+mod stored;
+mod task;
+mod teams;
+mod tiles;
+mod transpose;
+mod vendor;
+
+use std::collections::BTreeMap;
+
+pub(crate) use routines::Problem;
 
 use crate::graph::Graph;
-use crate::schedule::Launch;
-use crate::{Buffer, Options, ScheduleError, Step, Target};
+use crate::schedule::{Launch, Place, Term};
+use crate::{Buffer, BufferId, Options, ScheduleError, Step, Target};
 
-/// The launches that compute a graph's roots, in an order that runs correctly one at a time, with `after` empty.
-/// Intermediates are added to `buffers` in the arena, not yet placed.
+/// The launches that compute a rewritten graph's roots, in an order that runs correctly one at a time, with `after`
+/// empty. Intermediates are added to `buffers` in the arena, not yet placed.
 pub fn lower(
-    _graph: &Graph,
-    _buffers: &mut Vec<Buffer>,
-    _steps: &[Step],
-    _target: &Target,
-    _options: &Options,
+    graph: &Graph,
+    buffers: &mut Vec<Buffer>,
+    steps: &[Step],
+    target: &Target,
+    options: &Options,
 ) -> Result<Vec<Launch>, ScheduleError> {
-    todo!()
+    let first_new = buffers.len();
+    let tasks = task::tasks(&expand::expand(graph, target), buffers, steps, target)?;
+    let assembler = assemble::Assembler::new(&tasks, buffers, BufferId(first_new), target, options);
+    let launch = |group: &fuse::Group| {
+        assembler.launch(group).ok_or_else(|| ScheduleError::TooLarge {
+            step: steps[tasks[group.tasks[0]].steps[0].0].name.clone(),
+            reason: "it needs more threads or shared memory than one launch has".into(),
+        })
+    };
+    let mut launches: Vec<Launch> = fuse::groups(&assembler).iter().map(launch).collect::<Result<_, _>>()?;
+    drop_untouched(&mut launches, buffers, first_new);
+    Ok(launches)
+}
+
+/// Removes the new buffers that became tiles, and renumbers the rest.
+fn drop_untouched(launches: &mut [Launch], buffers: &mut Vec<Buffer>, first_new: usize) {
+    let new = buffers.split_off(first_new);
+    let mut moved = BTreeMap::new();
+    let mut renumber = |id: &mut BufferId| {
+        if let Some(at) = id.0.checked_sub(first_new) {
+            *id = *moved.entry(at).or_insert_with(|| {
+                buffers.push(new[at].clone());
+                BufferId(buffers.len() - 1)
+            });
+        }
+    };
+    for launch in launches {
+        for stage in &mut launch.kernel.stages {
+            let terms = stage.operands.iter_mut().flat_map(|operand| &mut operand.terms);
+            let loads = terms.filter_map(|(_, term)| if let Term::Load(place, _) = term { Some(place) } else { None });
+            for place in loads.chain(stage.results.iter_mut().flatten()) {
+                if let Place::Buffer(id) = place {
+                    renumber(id);
+                }
+            }
+        }
+        launch.scratch.iter_mut().for_each(&mut renumber);
+    }
 }

@@ -95,6 +95,15 @@ pub struct Grid {
     pub geometry: Geometry,
     /// Block sizes and the like: the template arguments of the action's device function, after its dimensions.
     pub blocking: Vec<usize>,
+    /// How many of the first bytes of the launch's scratch are set to zero before the kernel starts.
+    pub zeroed_bytes: usize,
+}
+
+impl Grid {
+    /// A grid that needs nothing zeroed.
+    pub fn new(geometry: Geometry, blocking: Vec<usize>) -> Self {
+        Self { geometry, blocking, zeroed_bytes: 0 }
+    }
 }
 
 /// A call of cuBLAS or cuSOLVER. Every operand is [`Matrices`](super::Matrices), and every result a dense buffer.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Action, Affine, BufferId, Dtype, Function, Scalar, Type, Variable, count};
+use crate::{Action, Affine, Buffer, BufferId, Dtype, Function, Scalar, Type, Variable, count};
 
 /// Stages that run in order for each item. Items are independent: none reads what another writes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -117,6 +117,40 @@ impl Formula {
     /// The load, if that is all there is: the operand is then a strided view.
     pub fn as_load(&self) -> Option<(Place, &[Affine])> {
         if self.terms.len() == 1 { self.loads().next() } else { None }
+    }
+
+    /// Whether elements may differ along an axis.
+    pub fn varies_along(&self, axis: usize) -> bool {
+        let mut indices = self.terms.iter().flat_map(|(_, term)| match term {
+            Term::Index(index) | Term::Clamp { index, .. } | Term::Digit { index, .. } => std::slice::from_ref(index),
+            Term::Load(_, index) => index,
+            Term::Constant(_) | Term::Apply(..) => &[],
+        });
+        indices.any(|index| index.coefficient(Variable::Axis(axis)) != 0)
+    }
+
+    /// The axes that the largest load from a buffer moves along, from the slowest in memory to the fastest.
+    pub fn memory_order(&self, batch: &[usize], buffers: &[Buffer]) -> Option<Vec<usize>> {
+        // Locally, a clamped index or a last digit moves as the index itself does.
+        let mut local: Vec<Affine> = Vec::new();
+        let mut orders = Vec::new();
+        for (_, term) in &self.terms {
+            let through = |index: &Affine| {
+                index.substitute(|variable| match variable {
+                    Variable::Axis(axis) => Affine::axis(axis),
+                    Variable::Dynamic(term) => local[term].clone(),
+                })
+            };
+            if let Term::Load(Place::Buffer(buffer), index) = term {
+                orders.push(through(&buffers[buffer.0].layout.offset(index)).order());
+            }
+            local.push(match term {
+                Term::Clamp { index, .. } | Term::Digit { index, divisor: 1, .. } => through(index),
+                _ => Affine::default(),
+            });
+        }
+        let lengths = [batch, &self.shape].concat();
+        orders.into_iter().max_by_key(|order| order.iter().map(|&axis| lengths[axis]).fold(1, usize::saturating_mul))
     }
 
     /// How many values a variable takes, from 0, or `None` if it can be anything.

@@ -61,6 +61,11 @@ template <class R> constexpr unsigned EXPONENT_MASK = sizeof(R) == 8 ? 0x7ff0000
 template <class R> constexpr int EXPONENT_SHIFT = sizeof(R) == 8 ? 20 : 23;
 template <class R> DEVICE R from_high_bits(unsigned bits) { if constexpr (sizeof(R) == 8) return __hiloint2double(bits, 0); else return __uint_as_float(bits); }
 
+DEVICE u64 to_bits(double x) { return __double_as_longlong(x); }
+DEVICE unsigned to_bits(float x) { return __float_as_uint(x); }
+DEVICE double from_bits(u64 bits) { return __longlong_as_double(bits); }
+DEVICE float from_bits(unsigned bits) { return __uint_as_float(bits); }
+
 template <class T> DEVICE bool is_finite(T x) {
   if constexpr (is_complex<T>) return is_finite(x.re) && is_finite(x.im);
   else return (high_bits(x) & EXPONENT_MASK<T>) != EXPONENT_MASK<T>;

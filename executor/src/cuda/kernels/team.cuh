@@ -11,6 +11,12 @@ struct Unused {};
 template <class F> constexpr bool is_used = true;
 template <> constexpr bool is_used<Unused> = false;
 
+// One item's operand or result, from that of a grid, whose first index is the item.
+template <class F> DEVICE auto of_item(F f, i64 item) {
+  if constexpr (is_used<F>) return [=](auto... index) -> decltype(auto) { return f(item, index...); };
+  else return Unused{};
+}
+
 // The value that lane `from` holds, within each aligned run of WIDTH lanes.
 template <int WIDTH, class T> DEVICE T shuffle(T x, int from) {
   if constexpr (WIDTH == 1) return x;
@@ -57,18 +63,19 @@ template <int SIZE> struct Team {
   DEVICE bool crew_any(bool mine) const { if constexpr (SIZE <= 32) return __any_sync(WHOLE_WARP, mine); else return __syncthreads_or(mine); }
 };
 
+// An `info` as a number of which the greatest wins: 0, then large indices to small ones, then NOT_FINITE.
+DEVICE unsigned severity(int info) { return info < 0 ? ~0u : info ? ~0u - info : 0u; }
+DEVICE int info_of_severity(unsigned worst) { return worst == ~0u ? NOT_FINITE : worst ? int(~0u - worst) : 0; }
+
 // The `info` of COUNT pivots, for every thread: NOT_FINITE if `classify(k)` ever gives it, else its least positive value.
 // The pivots must be visible to the whole team.
 template <int COUNT, class Team, class Classify> DEVICE int first_failure(Team team, Classify classify) {
-  // Mapped so that the greatest wins: 0, then large indices to small ones, then NOT_FINITE.
-  auto rank = [](int info) { return info < 0 ? ~0u : info ? ~0u - info : 0u; };
   unsigned worst = 0;
   for (int first = 0; first < COUNT; first += Team::warp) {
     const int k = first + team.lane % Team::warp;
-    if (COUNT % Team::warp == 0 || k < COUNT) worst = greatest(worst, rank(classify(k)));
+    if (COUNT % Team::warp == 0 || k < COUNT) worst = greatest(worst, severity(classify(k)));
   }
-  worst = max_lanes<Team::warp>(worst);
-  return worst == ~0u ? NOT_FINITE : worst ? int(~0u - worst) : 0;
+  return info_of_severity(max_lanes<Team::warp>(worst));
 }
 
 // What `first_failure` needs to know of pivot k, given its reciprocal.

@@ -1,0 +1,133 @@
+// Triangular solves by substitution. An upper triangle is a lower one with its rows and columns reversed.
+
+// Solves for the right-hand sides in `x`, whose N rows are dealt out cyclically over ROWS neighbouring lanes.
+// `scale` has the reciprocals of this lane's part of the diagonal.
+template <int N, int ROWS, bool UNIT, class T, int DOWN, int SIDES, class A>
+DEVICE void substitute(int row, A a, const T (&scale)[DOWN], T (&x)[DOWN][SIDES]) {
+  constexpr int unrolled = ROWS * DOWN * SIDES <= 32 ? ROWS : least(ROWS, 4);
+  UNROLL for (int j = 0; j < DOWN; ++j) {
+#pragma unroll unrolled
+    for (int owner = 0; owner < least(ROWS, N - 1 - j * ROWS); ++owner) {
+      T solved[SIDES];
+      UNROLL for (int s = 0; s < SIDES; ++s) solved[s] = shuffle<ROWS>(UNIT ? x[j][s] : x[j][s] * scale[j], owner);
+      UNROLL for (int i = j; i < DOWN; ++i) {
+        const T entry = a((i + 1) * ROWS <= N ? i * ROWS + row : least(i * ROWS + row, N - 1), j * ROWS + owner);
+        UNROLL for (int s = 0; s < SIDES; ++s) if (i > j || row > owner) x[i][s] = minus_product(x[i][s], entry, solved[s]);
+      }
+    }
+  }
+  UNROLL for (int i = 0; i < DOWN; ++i) UNROLL for (int s = 0; s < SIDES; ++s) if (!UNIT) x[i][s] = x[i][s] * scale[i];
+}
+
+// The team's COLUMNS groups of ROWS lanes share out the K right-hand sides.
+template <class T, int N, int K, bool UPPER, bool UNIT, int ROWS, int COLUMNS, class A, class B, class X, class Info>
+DEVICE void solve(Team<ROWS * COLUMNS> team, char*, A a, B b, X x, Info info) {
+  constexpr int DOWN = ceil_div(N, ROWS), SIDES = least(ceil_div(K, COLUMNS), greatest<int>(256 / sizeof(T) / DOWN, 1));
+  const int row = team.lane % ROWS, column = team.lane / ROWS;
+  if (team.size > 32 && team.lane / 32 * 32 / ROWS >= K) return;
+  auto flip = [](int i) { return UPPER ? N - 1 - i : i; };
+  auto row_at = [&](int i) { return flip((i + 1) * ROWS <= N ? i * ROWS + row : least(i * ROWS + row, N - 1)); };
+
+  T scale[DOWN];
+  int code = 0;
+  if constexpr (!UNIT) {
+    unsigned worst = 0;
+    UNROLL for (int i = 0; i < DOWN; ++i) {
+      const T pivot = a(row_at(i), row_at(i));
+      scale[i] = reciprocal(pivot);
+      worst = greatest(worst, severity(classify_pivot(row_at(i), pivot, scale[i])));
+    }
+    code = info_of_severity(max_lanes<ROWS>(worst));
+    UNROLL for (int i = 0; i < DOWN; ++i) if (code) scale[i] = not_a_number<T>();
+  }
+  if constexpr (is_used<Info>) if (team.lane == 0) info() = code;
+
+  if constexpr (is_used<X>) {
+    ROLLED for (int first = 0; first < K; first += SIDES * COLUMNS) {
+      T sides[DOWN][SIDES];
+      UNROLL for (int i = 0; i < DOWN; ++i)
+        UNROLL for (int s = 0; s < SIDES; ++s) sides[i][s] = b(row_at(i), least(first + s * COLUMNS + column, K - 1));
+      substitute<N, ROWS, UNIT>(row, [&](int i, int j) { return a(flip(i), flip(j)); }, scale, sides);
+      UNROLL for (int i = 0; i < DOWN; ++i)
+        UNROLL for (int s = 0; s < SIDES; ++s)
+          if (i * ROWS + row < N && first + s * COLUMNS + column < K) x(row_at(i), first + s * COLUMNS + column) = sides[i][s];
+    }
+  }
+}
+
+// A value that one warp hands to others. Its bits are stored inverted, so that zeroed memory means "not yet", and
+// the value is its own flag.
+template <class T> struct Mailbox {
+  using Word = decltype(to_bits(Real<T>{}));
+  volatile Word words[1 + is_complex<T>];
+
+  DEVICE void clear() { words[0] = words[is_complex<T>] = 0; }
+  DEVICE void send(T x) {
+    words[0] = ~to_bits(x == x ? real_part(x) : not_a_number<Real<T>>());
+    if constexpr (is_complex<T>) words[1] = ~to_bits(x == x ? x.im : not_a_number<Real<T>>());
+  }
+  DEVICE T receive() const {
+    Word re, im;
+    while (re = words[0], im = is_complex<T> ? words[is_complex<T>] : re, !re || !im) let_others_run();
+    if constexpr (is_complex<T>) return {from_bits(~re), from_bits(~im)}; else return from_bits(~re);
+  }
+};
+
+// Streams the triangle through the whole grid. A warp owns 32 rows of one system: it takes in each earlier warp's
+// part of x as that arrives, then solves its own diagonal block. Blocks take their work from a counter, so that
+// a warp waits only for warps that have started. The diagonal is not checked.
+template <class T, int N, int K, bool UPPER, bool UNIT, int WARPS, class A, class B, class X>
+DEVICE void solve_grid(i64 items, char* shared, char* scratch, A a, B b, X x, Unused) {
+  constexpr int STRIPS = ceil_div(N, 32);
+  constexpr bool READ_AHEAD = N > 512 && sizeof(T) <= 8;
+  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+  Mailbox<T>* const near = (Mailbox<T>*)(shared + 16);
+  T* const block = (T*)(near + WARPS * 32) + warp * 32 * 33;
+  if (threadIdx.x == 0) *(unsigned*)shared = atomicAdd((unsigned*)scratch, 1u);
+  near[threadIdx.x].clear();
+  __syncthreads();
+  const i64 work = i64(*(unsigned*)shared) * WARPS + warp, item = work / STRIPS / K;
+  const int strip = work % STRIPS, side = work / STRIPS % K;
+  if (item >= items) return;
+  Mailbox<T>* const far = (Mailbox<T>*)(scratch + 16) + work * 32;
+  auto flip = [](int i) { return UPPER ? N - 1 - least(i, N - 1) : least(i, N - 1); };
+
+  // Lanes cover 4 rows by 8 columns, which fills whole sectors whichever way the matrix is stored.
+  const int row = lane % 4, column = lane / 4;
+  auto fetch = [&](int at, T (&tile)[8][4], bool diagonal) {
+    UNROLL for (int i = 0; i < 8; ++i) UNROLL for (int c = 0; c < 4; ++c)
+      tile[i][c] = !diagonal || c * 8 + column <= i * 4 + row ? a(item, flip(strip * 32 + i * 4 + row), flip(at * 32 + c * 8 + column)) : T{};
+  };
+  T tile[8][4], next[8][4], sum[8] = {};
+  T own[1][1] = {{b(item, flip(strip * 32 + lane), side)}};
+  fetch(strip, tile, true);
+  UNROLL for (int i = 0; i < 8; ++i) UNROLL for (int c = 0; c < 4; ++c) block[(i * 4 + row) * 33 + c * 8 + column] = tile[i][c];
+  __syncwarp();
+  const T scale[1] = {UNIT ? T{} : reciprocal(block[lane * 34])};
+
+  if (READ_AHEAD && strip > 0) fetch(0, next, false);
+  ROLLED for (int at = 0; at < strip; ++at) {
+    if constexpr (READ_AHEAD) {
+      UNROLL for (int i = 0; i < 8; ++i) UNROLL for (int c = 0; c < 4; ++c) tile[i][c] = next[i][c];
+      if (at + 1 < strip) fetch(at + 1, next, false);
+    } else {
+      fetch(at, tile, false);
+    }
+    const int back = strip - at;
+    const T solved = (back <= warp ? near + warp * 32 : far)[lane - back * 32].receive();
+    UNROLL for (int c = 0; c < 4; ++c) {
+      const T part = shuffle<32>(solved, c * 8 + column);
+      UNROLL for (int i = 0; i < 8; ++i) sum[i] = plus_product(sum[i], tile[i][c], part);
+    }
+  }
+  // Each round halves the sums that a lane holds, until it has that of row `lane`.
+  UNROLL for (int half = 4; half; half /= 2) {
+    const bool upper = column & half;
+    UNROLL for (int i = 0; i < half; ++i) sum[i] = (upper ? sum[i + half] : sum[i]) + exchange(upper ? sum[i] : sum[i + half], half * 4);
+  }
+  own[0][0] = own[0][0] - sum[0];
+  substitute<32, 32, UNIT>(lane, [&](int i, int j) { return block[i * 33 + j]; }, scale, own);
+  near[threadIdx.x].send(own[0][0]);
+  far[lane].send(own[0][0]);
+  if (strip * 32 + lane < N) x(item, flip(strip * 32 + lane), side) = own[0][0];
+}

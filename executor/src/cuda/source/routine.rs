@@ -1,0 +1,72 @@
+//! The device function of each routine, and its call.
+
+use planner::schedule::{Place, Stage};
+use planner::{Action, Type, Uplo};
+
+use super::formula::Scope;
+use super::position::Position;
+use super::{Context, c_type};
+
+/// The headers that an action needs beyond the prelude, in order.
+pub fn headers(action: Action) -> &'static [&'static str] {
+    match action {
+        Action::Copy => &[include_str!("../kernels/transpose.cuh")],
+        Action::Product => &[include_str!("../kernels/product.cuh")],
+        Action::Getrf { .. } | Action::Invert => &[include_str!("../kernels/lu.cuh")],
+        Action::Order => &[include_str!("../kernels/order.cuh")],
+        Action::Potrf => &[include_str!("../kernels/potrf.cuh")],
+        Action::Solve { .. } => &[include_str!("../kernels/solve.cuh")],
+        Action::LogProduct => &[include_str!("../kernels/log_product.cuh")],
+        Action::Svd | Action::Eigh | Action::Qr { .. } => &[],
+        Action::Reduce { .. } | Action::Report(_) => &[],
+    }
+}
+
+/// The function's name, and its template arguments between the scalar type and those of the engine.
+fn function(stage: &Stage) -> (&'static str, String) {
+    let last = |operand: usize| stage.operands[operand].shape.last().copied().unwrap_or(1);
+    let (m, n, k) = (stage.operands[0].shape[0], last(0), last(stage.operands.len() - 1));
+    match stage.action {
+        Action::Product => ("product", format!("{m}, {n}, {k}")),
+        Action::Getrf { exact } => ("getrf", format!("{m}, {n}, {exact}")),
+        Action::Invert => ("invert", format!("{n}")),
+        Action::Order => ("order_rows", format!("{n}")),
+        Action::Potrf => ("potrf", format!("{n}")),
+        Action::Solve { uplo, unit } => ("solve", format!("{n}, {k}, {}, {unit}", uplo == Uplo::Upper)),
+        Action::LogProduct => ("log_product", format!("{n}")),
+        Action::Svd => ("svd", format!("{m}, {n}")),
+        Action::Eigh => ("eigh", format!("{n}")),
+        Action::Qr { pivoting, full } => ("qr", format!("{m}, {n}, {pivoting}, {full}")),
+        Action::Copy | Action::Reduce { .. } | Action::Report(_) => unreachable!("crews do these themselves"),
+    }
+}
+
+/// The call of a stage's routine. `blocking` ends its template arguments, and `first` begins its arguments.
+/// In a grid, the functions for its operands and results take the item first; in a team, `item` is in scope.
+pub fn call(context: &Context, stage: &Stage, in_grid: bool, blocking: &[usize], first: &str) -> String {
+    let batch = &context.launch.kernel.batch;
+    let scope = |shape: &[usize], formula| {
+        let position = Position::new([batch, shape].concat()).counting("item", 0..batch.len());
+        let position = (0..shape.len())
+            .fold(position, |position, axis| position.counting(format!("i{axis}"), [batch.len() + axis]));
+        let indices = (0..shape.len()).map(|axis| format!("int i{axis}"));
+        let parameters: Vec<String> =
+            in_grid.then(|| format!("{} item", context.item_type())).into_iter().chain(indices).collect();
+        (format!("[&]({})", parameters.join(", ")), Scope { context, position, formula })
+    };
+    let operands = stage.operands.iter().map(|operand| {
+        let (head, scope) = scope(&operand.shape, Some(operand));
+        format!("{head} {{ {} }}", scope.value())
+    });
+    let types: Vec<Type> = stage.operands.iter().map(|operand| operand.ty()).collect();
+    let types = stage.action.results(&types.iter().collect::<Vec<_>>()).unwrap_or_default();
+    let results = stage.results.iter().zip(&types).map(|(place, ty): (&Option<Place>, _)| {
+        let Some(place) = *place else { return "Unused{}".to_string() };
+        let (head, scope) = scope(&ty.shape, None);
+        format!("{head} -> {}& {{ return {}; }}", c_type(ty.dtype), scope.result(place, batch.len() + ty.shape.len()))
+    });
+    let arguments: String = operands.chain(results).map(|argument| format!(",\n      {argument}")).collect();
+    let blocking: String = blocking.iter().map(|value| format!(", {value}")).collect();
+    let ((name, sizes), suffix) = (function(stage), if in_grid { "_grid" } else { "" });
+    format!("{name}{suffix}<{}, {sizes}{blocking}>({first}{arguments});", c_type(stage.operands[0].dtype()))
+}

@@ -1,0 +1,117 @@
+//! Teams for LU, Cholesky, triangular solves and products.
+//!
+//! Each deals its matrix out cyclically over `rows × columns` threads, which keep their shares in registers.
+
+use super::{Fit, Problem};
+use crate::schedule::{Geometry, Grid};
+use crate::{Action, Gpu, TeamChoice};
+
+/// Registers for addresses, indices and a division, beside a thread's share of the matrix.
+const OTHER_REGISTERS: usize = 40;
+/// The most registers that a solve or a product gives to results at one time. It loops over the rest.
+const RESULT_REGISTERS: usize = 64;
+/// Multiply-adds for each item beyond which cuBLAS, with its tensor cores, is faster than a team.
+const PRODUCT_WORK: usize = 1 << 19;
+/// Right-hand sides up to which a solve streams its triangle once for each.
+const STREAMED_COLUMNS: usize = 4;
+/// Warps in a block of the streaming solve, each with 32 rows.
+const STREAMING_WARPS: usize = 4;
+
+pub fn threads(problem: &Problem, gpu: &Gpu) -> usize {
+    let &Problem { action, m, n, k, items, .. } = problem;
+    let (elements, most) = match action {
+        Action::Getrf { .. } | Action::Invert => (m * n, 512),
+        Action::Potrf => (n * n / 2, 256),
+        Action::Solve { .. } => (n * k.max(n / 2), if k == 1 { 32 } else { 256 }),
+        Action::Product => (2 * m * k, 256),
+        _ => (n, 32),
+    };
+    let mut threads = (elements * problem.words()).div_ceil(72).next_power_of_two();
+    // A batch that leaves multiprocessors idle gets larger teams, which finish an item sooner.
+    while threads * items < 128 * gpu.multiprocessors && threads * 8 <= elements {
+        threads *= 2;
+    }
+    threads.min(most)
+}
+
+pub fn fit(problem: &Problem, threads: usize, choice: Option<TeamChoice>) -> Option<Fit> {
+    let chosen = choice.filter(|choice| choice.rows * choice.columns == threads && problem.absorbs_operand());
+    let shapes = (0..=threads.min(32).ilog2())
+        .map(|power| 1 << power)
+        .filter(|&rows| chosen.is_none_or(|team| team.rows == rows));
+    let fits = shapes.filter_map(|rows| shaped(problem, rows, threads / rows));
+    fits.filter(|(_, fit)| fit.registers <= super::register_limit(threads))
+        .min_by_key(|(cost, _)| *cost)
+        .map(|(_, fit)| fit)
+}
+
+/// A fit to a team of this shape, after a cost that ranks it among the shapes of that many threads.
+fn shaped(problem: &Problem, rows: usize, columns: usize) -> Option<(usize, Fit)> {
+    let &Problem { action, dtype, m, n, k, .. } = problem;
+    let (words, down, across) = (problem.words(), m.div_ceil(rows), n.div_ceil(columns));
+    let multiply_add = if dtype.is_complex() { 4 } else { 1 };
+    let (cost, held, scratch_bytes) = match action {
+        // A thread keeps a bit for each of its rows, and a pivot's key has ten bits for its row.
+        Action::Getrf { .. } | Action::Invert if down < 32 && m <= 1024 => {
+            let published = if rows * columns > 32 { 2 * down * rows * dtype.bytes() + 16 } else { 0 };
+            let scratch = published + 2 * m.min(n) * dtype.bytes() + 4 * m;
+            let positions = if action == (Action::Getrf { exact: true }) || m != n { down + 8 } else { 0 };
+            let cost = down * across * multiply_add + down * (6 + 3 * words) + across * 2 * words;
+            (cost, (down * across + down + across) * words + positions, scratch)
+        }
+        Action::Potrf if n <= 256 => {
+            let share: usize = (1..=down).map(|slot| (slot * rows).div_ceil(columns).min(across)).sum();
+            // Neighbours along a row fetch a sector between them.
+            let sector = columns.min(32 / rows) * dtype.bytes();
+            let scattered = if problem.stages_operand() { 0 } else { share * 32 / sector.min(32) };
+            (
+                share * multiply_add + 2 * (down + across) * words + scattered,
+                (share + down) * words,
+                n * dtype.real().bytes(),
+            )
+        }
+        Action::Solve { .. } if down <= 16 && n <= 256 => {
+            let sides = k.div_ceil(columns);
+            let at_once = sides.min((RESULT_REGISTERS / (down * words)).max(1));
+            let shuffles = if rows > 1 { words + 1 } else { 0 };
+            let cost = sides * (down * multiply_add + 2 * shuffles) + sides.div_ceil(at_once) * down * words;
+            (cost, (down * (at_once + 1) + at_once) * words, 0)
+        }
+        Action::Product if m.saturating_mul(n).saturating_mul(k).saturating_mul(multiply_add) <= PRODUCT_WORK => {
+            let across = k.div_ceil(columns);
+            let (tall, wide) = (down.min(8), across.min((RESULT_REGISTERS / (down.min(8) * words)).max(1)));
+            let rounds = down.div_ceil(tall) * across.div_ceil(wide);
+            (rounds * (tall * wide * multiply_add + 2 * (tall + wide) * words), (tall * wide + tall + wide) * words, 0)
+        }
+        Action::Order if n <= 256 => (0, 0, 0),
+        Action::LogProduct => (0, 0, 0),
+        _ => return None,
+    };
+    Some((cost, Fit { rows, columns, scratch_bytes, registers: held + OTHER_REGISTERS }))
+}
+
+/// Whether a solve whose triangle is already in memory is faster streamed than staged on chip.
+pub fn streams_better(problem: &Problem) -> bool {
+    matches!(problem.action, Action::Solve { .. }) && problem.n > 64 && problem.k <= STREAMED_COLUMNS
+}
+
+pub fn grid(problem: &Problem, _gpu: &Gpu) -> Option<(Grid, usize)> {
+    let &Problem { action, dtype, n, k, items, .. } = problem;
+    let geometry = |threads_in_all: usize, threads: usize, shared_bytes| Geometry {
+        blocks: threads_in_all.div_ceil(threads),
+        threads,
+        shared_bytes,
+        resident_blocks: 1,
+        cooperative: false,
+    };
+    match action {
+        Action::Order => Some((Grid::new(geometry(items * n, 128, 0), vec![]), 0)),
+        Action::Solve { .. } if k <= STREAMED_COLUMNS => {
+            let (lanes, threads) = (items * k * n.next_multiple_of(32), 32 * STREAMING_WARPS);
+            let geometry = geometry(lanes, threads, 16 + threads * 34 * dtype.bytes());
+            let bytes = 16 + lanes * dtype.bytes();
+            Some((Grid { zeroed_bytes: bytes, ..Grid::new(geometry, vec![STREAMING_WARPS]) }, bytes))
+        }
+        _ => None,
+    }
+}
