@@ -1,12 +1,13 @@
 //! Functions that make, rearrange, join and reduce arrays.
 
-use super::builder::Builder;
+use super::builder::{Builder, within_limits};
 use super::elementwise::joint_axes;
+use super::expression::items;
 use super::number::Number;
 use super::term::{Array, Axis, Kind, Term, batched, lengths, shown};
 use crate::graph::Value;
 use crate::syntax::{At, Checked, Expr, Form, Operand, limits, refuse};
-use crate::{Affine, Dtype, Fold, Function, Uplo, count};
+use crate::{Affine, Dtype, Fold, Function, Type, Uplo, count};
 
 impl Builder<'_> {
     pub fn arange(&mut self, start: Option<&Expr>, stop: &Expr) -> Checked<Array> {
@@ -113,7 +114,8 @@ impl Builder<'_> {
         let (batch, entries) = (joint_axes(&terms)?, self.promote(&terms, Kind::Bool)?);
         let axes = [&batch[..], &own].concat();
         let shape = lengths(&axes);
-        super::builder::within_limits(&crate::Type::new(entries[0].dtype, &*shape))?;
+        // Before there is a node of this shape for every entry.
+        within_limits(&Type::new(entries[0].dtype, &*shape))?;
         let mut pieces: Vec<Value> =
             entries.iter().map(|x| self.graph.spread(x.value, &shape, batch.len() - x.axes.len())).collect();
         for axis in (batch.len()..shape.len()).rev() {
@@ -203,7 +205,7 @@ impl Builder<'_> {
             Some(_) if matches!(term, Term::Number(Number::Integer(_))) => {
                 refuse!("the second argument is an axis; `minimum` and `maximum` compare two values")
             }
-            Some(axes) => self.axes(super::expression::items(axes), rank)?,
+            Some(axes) => self.axes(items(axes), rank)?,
             None => (0..rank).collect(),
         };
         folded.sort_unstable();

@@ -1,7 +1,7 @@
 //! Sums of products over labelled axes: `@`, `matvec`, `vecdot` and `Einsum`.
 
 use super::builder::Builder;
-use super::term::{Array, Axis, Kind, Term, batched, broadcast};
+use super::term::{Array, Axis, Kind, Term, batched, broadcast, lengths};
 use crate::graph::Value;
 use crate::syntax::{At, Checked, Operand, Text, limits, refuse};
 use crate::{Action, Affine, Dtype, Function, count};
@@ -128,7 +128,7 @@ impl Builder<'_> {
         rank: usize,
         batch: usize,
     ) -> Array {
-        let plan = Contraction { lengths: super::term::lengths(axes), rank, batch };
+        let plan = Contraction { lengths: lengths(axes), rank, batch };
         let dtype = arrays[0].dtype;
         let mut factors = Vec::new();
         for (x, labels) in arrays.iter().zip(labels) {
@@ -210,9 +210,9 @@ impl Builder<'_> {
         }
         let batch: Vec<usize> =
             kept.iter().copied().filter(|label| *label != row && !columns.contains(label)).collect();
-        let mut matrices = |x, rows: &[usize], columns: &[usize]| {
+        let mut matrices = |x: &Labelled, rows: &[usize], columns: &[usize]| {
             // Merging comes before broadcasting, so that any copy it needs is of the operand alone.
-            let own: Vec<usize> = batch.iter().copied().filter(|label| Labelled::has(x, *label)).collect();
+            let own: Vec<usize> = batch.iter().copied().filter(|label| x.labels.contains(label)).collect();
             let value = self.aligned(plan, x, &[&own[..], rows, columns].concat());
             let item = [count(&plan.shape(rows)), count(&plan.shape(columns))];
             let value = self.graph.reshape(value, &[&plan.shape(&own)[..], &item].concat());
@@ -223,12 +223,6 @@ impl Builder<'_> {
         let [value] = self.graph.act(Action::Product, &operands);
         let labels = [batch, vec![row], columns].concat();
         Some(Labelled { value: self.graph.reshape(value, &plan.shape(&labels)), labels })
-    }
-}
-
-impl Labelled {
-    fn has(&self, label: usize) -> bool {
-        self.labels.contains(&label)
     }
 }
 

@@ -17,7 +17,7 @@ const DIAGONAL: &str = "#diagonal";
 
 impl Builder<'_> {
     pub fn getrf(&mut self, a: &Operand, exact: bool) -> Checked<Outcome> {
-        let a = self.to_factor(a, None)?;
+        let a = self.matrices_to_factor(a, None)?;
         let results = self.factorize(Action::Getrf { exact }, &[a.value]);
         Ok(self.factored(a.matrices()?, results, a.value))
     }
@@ -36,7 +36,7 @@ impl Builder<'_> {
 
     /// Takes in an LU from elsewhere, with the results that `Action::Getrf` would have given.
     pub fn lu(&mut self, factors: &Operand, pivots: &Operand) -> Checked<Outcome> {
-        let (given, swaps) = (self.to_factor(factors, None)?, self.array(pivots.tree()?)?);
+        let (given, swaps) = (self.matrices_to_factor(factors, None)?, self.array(pivots.tree()?)?);
         let ((left, n), (right, length)) = (given.square().at(factors.span)?, swaps.vectors().at(pivots.span)?);
         if swaps.dtype != Dtype::I32 {
             refuse!(pivots.span => "expected i32 pivots, found {swaps}");
@@ -120,8 +120,8 @@ impl Builder<'_> {
 
     /// For each `i`, the `j` with `order[j] == i`.
     fn inverse_order(&mut self, order: Value) -> Value {
-        let (g, mut shape) = (&mut self.graph, Vec::new());
-        shape.extend(g.shape(order));
+        let mut shape = self.graph.shape(order).to_vec();
+        let g = &mut self.graph;
         let last = shape.len() - 1;
         shape.push(shape[last]);
         let order = g.view(order, &shape, (0..last).chain([last + 1]).map(Affine::axis).collect());
@@ -135,12 +135,7 @@ impl Builder<'_> {
         let (step, [value, log_abs, sign]) = match self.factor(factor)? {
             Some((step, Factor::Lu)) => {
                 // The factors are only looked at, so that keeping the step need not store them.
-                let outcome = &self.outcomes[&step];
-                if let Some((_, super::term::Term::Array(factors))) =
-                    outcome.position(FACTORS).map(|at| &outcome.fields[at])
-                {
-                    factors.square().at(factor.span)?;
-                }
+                self.outcomes[&step].array(FACTORS).map(Array::square).transpose().at(factor.span)?;
                 let diagonal = self.part(step, DIAGONAL).value;
                 let [log_abs, sign] = self.log_product(diagonal);
                 let phase = self.phase(sign);

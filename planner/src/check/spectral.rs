@@ -10,7 +10,7 @@ use crate::{Action, Uplo};
 impl Builder<'_> {
     /// A wide matrix goes through its adjoint: if Aᴴ = U S Vᴴ, then A = V S Uᴴ.
     pub fn gesvd(&mut self, a: &Operand, full: bool) -> Checked<Outcome> {
-        let a = self.to_factor(a, None)?;
+        let a = self.matrices_to_factor(a, None)?;
         let (batch, m, n) = a.matrices()?;
         let (k, wide) = (&m.shorter(n), m.length < n.length);
         let tall = if wide { self.graph.adjoint(a.value) } else { a.value };
@@ -34,7 +34,7 @@ impl Builder<'_> {
     }
 
     pub fn qr(&mut self, a: &Operand, pivoting: bool) -> Checked<Outcome> {
-        let a = self.to_factor(a, None)?;
+        let a = self.matrices_to_factor(a, None)?;
         let (batch, m, n) = a.matrices()?;
         let [q, r, columns, info] = self.factorize(Action::Qr { pivoting, full: false }, &[a.value]);
         let (k, of) = (&m.shorter(n), |value, item: &[&Axis]| self.typed(value, batched(batch, item)));
@@ -46,7 +46,7 @@ impl Builder<'_> {
     }
 
     pub fn eigh(&mut self, a: &Operand, uplo: Uplo) -> Checked<Outcome> {
-        let a = self.to_factor(a, Some(uplo))?;
+        let a = self.matrices_to_factor(a, Some(uplo))?;
         let (batch, n) = a.square()?;
         let [values, vectors, info] = self.factorize(Action::Eigh, &[a.value]);
         let of = |value, item: &[&Axis]| self.typed(value, batched(batch, item));

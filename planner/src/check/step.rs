@@ -44,8 +44,12 @@ impl Outcome {
         self.fields.iter().position(|(field, _)| *field == name)
     }
 
+    pub fn array(&self, name: &str) -> Option<&Array> {
+        if let Term::Array(array) = &self.fields[self.position(name)?].1 { Some(array) } else { None }
+    }
+
     pub fn info(&self) -> Option<Value> {
-        if let Term::Array(info) = &self.fields[self.position(INFO)?].1 { Some(info.value) } else { None }
+        self.array(INFO).map(|info| info.value)
     }
 
     /// The fields that plans can name.
@@ -123,7 +127,7 @@ impl Builder<'_> {
 
     /// Matrices to be factored, which must be square if they are Hermitian, and then have this triangle read.
     /// The result has that triangle as its lower one.
-    pub fn to_factor(&mut self, operand: &Operand, hermitian: Option<Uplo>) -> Checked<Array> {
+    pub fn matrices_to_factor(&mut self, operand: &Operand, hermitian: Option<Uplo>) -> Checked<Array> {
         let term = self.evaluate(operand.tree()?)?;
         let dtype = self.working_dtype(std::slice::from_ref(&term)).at(operand.span)?;
         let mut a = self.convert(&term, dtype)?;

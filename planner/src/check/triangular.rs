@@ -59,7 +59,7 @@ pub struct Sides {
 
 impl Builder<'_> {
     pub fn potrf(&mut self, a: &Operand, uplo: Uplo) -> Checked<Outcome> {
-        let a = self.to_factor(a, Some(uplo))?;
+        let a = self.matrices_to_factor(a, Some(uplo))?;
         let (batch, n) = a.square()?;
         let [lower, info] = self.factorize(Action::Potrf, &[a.value]);
         let (clean, failed) =
