@@ -79,7 +79,11 @@ impl std::fmt::Debug for PlanError {
 }
 
 impl PlanError {
-    fn new(source: &Arc<str>, Fault { span, message }: Fault) -> Self {
+    fn new(source: &Arc<str>, Fault { span, mut message }: Fault) -> Self {
+        // Messages quote the plan, and a mistaken string may be most of it.
+        if let Some((cut, _)) = message.char_indices().nth(800) {
+            message.replace_range(cut.., "...");
+        }
         Self { message, source_text: source.clone(), range: span.map(|span| span.range(source)) }
     }
 

@@ -179,6 +179,9 @@ fn infix(symbol: &str) -> Option<(Operator, u8)> {
 const WITH_AXIS: [&str; 8] = ["sum", "max", "min", "any", "all", "concatenate", "stack", "take_along_axis"];
 
 pub fn parse(source: &Text) -> Checked<Expr> {
+    if source.text.len() > limits::EXPRESSION_BYTES {
+        refuse!(source.span.part(0..0) => "an expression is at most {} KiB long", limits::EXPRESSION_BYTES >> 10);
+    }
     let mut rest = Stream::new(&source.text);
     let next = token(source, &mut rest);
     let mut parser = Parser { source, rest, next, last: next.span, depth: 0 };

@@ -160,12 +160,14 @@ fn what_is_past_a_limit_is_refused() {
         (format!("Plan(outputs: {}", "[".repeat(100_000)), "nested too deeply"),
         (step(format!("{}a{}", "(".repeat(100_000), ")".repeat(100_000))), "nested more than 64"),
         (step(format!("{}a", "-".repeat(100_000))), "nested more than 64"),
+        (step(format!("a{}", "+a".repeat(200_000))), "256 KiB"),
+        (step("z".repeat(100_000)), "unknown name"),
         (step(format!("a[{}]", "None, ".repeat(30))), "33 axes"),
         (step(format!("[{}]", "1, ".repeat(limits::STEPS + 1))), "at most 16384 items"),
         (plan(&format!(r#"entries: {{"e0": (), {doubling}}}"#)), "more than 4096 entries"),
     ] {
         let error = check(&text).map(drop).unwrap_err().render("plan.ron");
-        assert!(error.contains(says) && error.len() < 1000, "{error}");
+        assert!(error.contains(says) && error.len() < 1500, "{error}");
     }
 }
 
