@@ -49,7 +49,7 @@ impl Toolkit {
     fn provide(&mut self, cuda: &Current, nodes: &[Node], depth: usize) -> Result<(), CudaError> {
         for node in nodes {
             match &node.work {
-                Work::Kernel { .. } => {}
+                Work::Kernel { .. } | Work::Zero { .. } => {}
                 Work::Vendor { call, lane } if call.is_solvers() => {
                     let solver = match &mut self.solvers[*lane] {
                         Some(solver) => solver,
@@ -123,6 +123,7 @@ impl Recorder<'_> {
                     _ => unreachable!("the toolkit has a handle for each call"),
                 }
             }
+            Work::Zero { buffer, bytes } => cuda.fill(stream, memory.pointer(*buffer), *bytes, 0),
             Work::Loop(inner) => self.repeat(inner),
         }
     }

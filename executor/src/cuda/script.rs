@@ -52,6 +52,7 @@ pub struct Node {
 pub enum Work {
     Kernel { kernel: usize, geometry: Geometry, arguments: Vec<Argument> },
     Vendor { call: Call, lane: usize },
+    Zero { buffer: BufferId, bytes: usize },
     Loop(Loop),
 }
 
@@ -232,6 +233,11 @@ impl Writer<'_> {
                 }
                 Work::Vendor { call, lane }
             } else {
+                if let (Engine::Grid(grid), Some(buffer)) = (&launch.engine, launch.scratch)
+                    && grid.zeroed_bytes > 0
+                {
+                    after = vec![list.push(Work::Zero { buffer, bytes: grid.zeroed_bytes }, after, Some(index))];
+                }
                 self.kernel(index)?
             };
             node_of.push(list.push(work, after, Some(index)));

@@ -22,7 +22,11 @@ pub fn check(schedule: &Schedule, launch: &Launch) -> Checked {
     match (&schedule.target, &launch.engine) {
         (Target::Cpu, Engine::Host) => Ok(()),
         (Target::Cuda(gpu), Engine::Teams(teams)) => geometry(gpu, teams.geometry).and_then(|()| crews(kernel, teams)),
-        (Target::Cuda(gpu), Engine::Grid(grid)) => geometry(gpu, grid.geometry),
+        (Target::Cuda(gpu), Engine::Grid(grid)) => {
+            let scratch = launch.scratch.map_or(0, |id| schedule.buffers[id.0].bytes());
+            require!(grid.zeroed_bytes <= scratch, "it zeroes more scratch than it has");
+            geometry(gpu, grid.geometry)
+        }
         (Target::Cuda(_), Engine::Vendor(vendor)) => call(&schedule.buffers, launch, vendor),
         _ => Err(Unsound("its engine is for another target".to_owned())),
     }
