@@ -4,6 +4,7 @@
 
 mod command_line;
 mod files;
+mod language;
 mod library;
 
 use executor::Array;
