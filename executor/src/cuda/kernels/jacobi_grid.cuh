@@ -1,8 +1,9 @@
 // The SVD and the Hermitian eigensolver by a squad of blocks, for any size: Jacobi's method on bands of columns.
 //
-// Bands of WIDTH columns meet in a round-robin tournament. A block takes two of them, into shared memory if they are
-// STAGED, and rotates each column of one against each of the other, with a group of threads for each pair. In a
-// sweep's first round it also rotates within the bands.
+// Bands of WIDTH columns meet in a round-robin tournament. A match forms the weights and couplings of its columns
+// afresh, rotates that small matrix as if it were the columns, and then applies all its rotations as one product.
+// Each column of one band meets each of the other, and in a sweep's first round those of its own band too. When
+// there are blocks to spare, PARTS of them share a match's rows.
 //
 // The SVD first factors A P = Q R and works on Rᴴ, which is square however tall A is, and needs about as few sweeps
 // when A is ill-conditioned as when it is not.
@@ -14,21 +15,29 @@ DEVICE Match round_robin(int players, int round, int match) {
   return {(round + match) % circle, match ? (round + circle - match) % circle : circle};
 }
 
-template <class T, int N, bool HERMITIAN, bool WITH_V, int WIDTH, int STAGED, class Squad> struct BandJacobi {
+template <class T, int N, bool HERMITIAN, bool WITH_V, int PARTS, class Squad> struct BandJacobi {
   using R = Real<T>;
   using Rule = Jacobi<T, N, N, HERMITIAN>;
-  static constexpr int HEIGHT = WITH_V ? 2 * N : N, LEFT = HERMITIAN ? N : 0, BANDS = 2 * ceil_div(N, 2 * WIDTH);
-  static constexpr int LANES = Squad::threads >> ceil_log2(WIDTH);
+  static constexpr int WIDTH = 16, SLOTS = 2 * WIDTH, MATCHES = ceil_div(N, SLOTS), TILE_ROWS = 64;
+  static constexpr int HEIGHT = WITH_V ? 2 * N : N, LEFT = HERMITIAN ? N : 0;
+  static_assert(Squad::threads == WIDTH * WIDTH, "a thread has 2 × 2 entries of a match's matrix");
+  static_assert(PARTS == 1 || MATCHES * PARTS <= Squad::blocks, "the parts of a match wait for each other");
 
   struct Work {
     T columns[N][HEIGHT];  // B above V
+    T shares[PARTS > 1 ? MATCHES * PARTS : 1][4][Squad::threads];
     R weights[N], v_squared[N], values[N];
     int order[N];
     unsigned block_bits[Squad::blocks];
   };
+  union alignas(16) Shared {
+    T tiles[1 + HERMITIAN][SLOTS][TILE_ROWS + 16 / sizeof(T)];
+    // `change` is the product of the rotations less the identity, so that small ones add small errors.
+    struct { T couplings[2][SLOTS][SLOTS], change[SLOTS][SLOTS]; };
+  };
   Squad& squad;
   Work& work;
-  T* staged;
+  Shared& shared;
 
   template <class A> DEVICE typename Rule::Scale load(A a) {
     unsigned bits = 0;
@@ -67,63 +76,123 @@ template <class T, int N, bool HERMITIAN, bool WITH_V, int WIDTH, int STAGED, cl
     return seeded;
   }
 
-  DEVICE void rotate(T* x, T* y, bool live, Sweep& met) {
-    const int start = live ? threadIdx.x % LANES : HEIGHT;
-    Complex<R> weights{};
-    T coupling{};
-    _Pragma("unroll 4") for (int i = start; i < N; i += LANES) {
-      weights = {plus_real_product(weights.re, x[LEFT + i], x[i]), plus_real_product(weights.im, y[LEFT + i], y[i])};
-      coupling = plus_product(coupling, conjugate(x[LEFT + i]), y[i]);
-      if constexpr (HERMITIAN) coupling = plus_product(coupling, conjugate(x[i]), y[LEFT + i]);
-    }
-    weights = squad.folder.template sum<1, LANES>(weights);
-    coupling = squad.folder.template sum<1, LANES>(coupling);
-    if constexpr (HERMITIAN) {
-      coupling = coupling * R(0.5);
-    } else {
-      // At these sizes, the square of a seed's weight can be too small for a float.
-      const Scaling<R, 58> scale{exponent_bits(weights)};
-      weights = scale.scaled(weights), coupling = scale.scaled(coupling);
-    }
-    const Rotation<R> rotation = Rule::rotation(weights.re, weights.im, norm_squared(coupling), live, met);
-    if (rotation.slope != 0) {
-      const R cosine = sqrt(1 - rotation.sine_squared);
-      const T sine = coupling * (rotation.slope * cosine);
-      _Pragma("unroll 4") for (int i = start; i < HEIGHT; i += LANES) {
-        const T p = x[i], q = y[i];
-        x[i] = minus_product(p * cosine, conjugate(sine), q);
-        y[i] = plus_product(q * cosine, sine, p);
-      }
-    }
-    __syncthreads();
-  }
+  // The column in one of a match's slots. From N on it is padding.
+  static DEVICE int column_of(Match bands, int slot) { return (slot < WIDTH ? bands.first : bands.second) * WIDTH + slot % WIDTH; }
 
-  // Plays one match between bands.
-  DEVICE void play(Match bands, bool within, Sweep& met) {
-    auto copy = [&](bool back) {
-      if constexpr (STAGED) UNROLL for (int side = 0; side < 2; ++side) {
-        const int first = (side ? bands.second : bands.first) * WIDTH, count = least(WIDTH, N - first) * HEIGHT;
-        T *near = staged + side * WIDTH * HEIGHT, *far = (T*)work.columns + i64(first) * HEIGHT;
-        // Loads go ahead of stores by hand, since the compiler must assume that the two overlap.
-        constexpr int AHEAD = 64 / sizeof(T);
-        for (int at = threadIdx.x; at < count; at += AHEAD * Squad::threads) {
-          T held[AHEAD];
-          UNROLL for (int l = 0; l < AHEAD; ++l) if (const int i = at + l * Squad::threads; i < count) held[l] = back ? near[i] : far[i];
-          UNROLL for (int l = 0; l < AHEAD; ++l) if (const int i = at + l * Squad::threads; i < count) (back ? far[i] : near[i]) = held[l];
-        }
+  // Adds to this thread's entries of Bᴴ B or Vᴴ B the terms of one part of the rows.
+  DEVICE void couple(Match bands, int part, T (&sums)[4]) {
+    constexpr int ROWS = ceil_div(N, PARTS), AT_ONCE = Squad::threads / TILE_ROWS;
+    const int row = threadIdx.x % TILE_ROWS, slot = threadIdx.x / TILE_ROWS, end = least(N, (part + 1) * ROWS);
+    T next[1 + HERMITIAN][SLOTS / AT_ONCE];
+    auto fetch = [&](int top) {
+      UNROLL for (int side = 0; side <= HERMITIAN; ++side) UNROLL for (int l = 0; l < SLOTS / AT_ONCE; ++l) {
+        const int j = column_of(bands, slot + l * AT_ONCE);
+        next[side][l] = j < N && top + row < end ? work.columns[j][side * LEFT + top + row] : T{};
+      }
+    };
+    fetch(part * ROWS);
+    ROLLED for (int top = part * ROWS; top < end; top += TILE_ROWS) {
+      __syncthreads();
+      UNROLL for (int side = 0; side <= HERMITIAN; ++side) UNROLL for (int l = 0; l < SLOTS / AT_ONCE; ++l) {
+        shared.tiles[side][slot + l * AT_ONCE][row] = next[side][l];
       }
       __syncthreads();
-    };
-    auto column_of = [&](int slot) { return slot < WIDTH ? bands.first * WIDTH + slot : bands.second * WIDTH + slot - WIDTH; };
-    auto address = [&](int slot) { return STAGED ? staged + slot * HEIGHT : work.columns[least(column_of(slot), N - 1)]; };
-    const int group = threadIdx.x / LANES, pair = least(group, WIDTH - 1);
-    copy(false);
-    ROLLED for (int step = 0; step < (within ? 2 * WIDTH - 1 : WIDTH); ++step) {
-      const Match slots = within ? round_robin(2 * WIDTH, step, pair) : Match{pair, WIDTH + (pair + step) % WIDTH};
-      const bool live = group < WIDTH && greatest(column_of(slots.first), column_of(slots.second)) < N;
-      rotate(address(slots.first), address(slots.second), live, met);
+      fetch(top + TILE_ROWS);
+      T terms[4] = {};
+      ROLLED for (int first = 0; first < least(TILE_ROWS, end - top); first += 8) UNROLL for (int i = 0; i < 8; ++i) UNROLL for (int e = 0; e < 4; ++e) {
+        const T left = shared.tiles[HERMITIAN][threadIdx.x / WIDTH + e / 2 * WIDTH][first + i];
+        terms[e] = plus_product(terms[e], conjugate(left), shared.tiles[0][threadIdx.x % WIDTH + e % 2 * WIDTH][first + i]);
+      }
+      UNROLL for (int e = 0; e < 4; ++e) sums[e] = sums[e] + terms[e];
     }
-    copy(true);
+  }
+
+  // Rotates a match's matrix from both sides, and leaves the rotations in `change`.
+  DEVICE void rotate(const T (&sums)[4], bool within, Sweep& met) {
+    const int down = threadIdx.x / WIDTH, across = threadIdx.x % WIDTH;
+    __syncthreads();
+    UNROLL for (int e = 0; e < 4; ++e) {
+      const int i = down + e / 2 * WIDTH, j = across + e % 2 * WIDTH;
+      shared.couplings[0][i][j] = sums[e], shared.change[i][j] = T{};
+    }
+    __syncthreads();
+    constexpr int PLAYERS = least(SLOTS, N + N % 2);
+    ROLLED for (int step = 0; step < (within ? PLAYERS - 1 : WIDTH); ++step) {
+      auto pair = [&](int k) {
+        return !within ? Match{k, WIDTH + (k + step) % WIDTH} : 2 * k < PLAYERS ? round_robin(PLAYERS, step, k) : Match{2 * k, 2 * k + 1};
+      };
+      const auto [p, q] = pair(across);
+      const auto& old = shared.couplings[step % 2];
+      Complex<R> weights{real_part(old[p][p]), real_part(old[q][q])};
+      // Rounding makes Vᴴ B a little unsymmetric, and no rotation could remove that part.
+      T coupling = (old[p][q] + conjugate(old[q][p])) * R(0.5);
+      if constexpr (!HERMITIAN) {
+        // At these sizes, the square of a seed's weight can be too small for a float.
+        const Scaling<R, 58> scale{greatest(exponent_bits(weights), exponent_bits(coupling))};
+        weights = scale.scaled(weights), coupling = scale.scaled(coupling);
+      }
+      const Rotation<R> rotation = Rule::rotation(weights.re, weights.im, norm_squared(coupling), true, met);
+      const R rough = (1 - rotation.sine_squared) * quick_reciprocal_root(1 - rotation.sine_squared);
+      const R versine = rotation.sine_squared * quick_reciprocal(1 + rough);
+      const T sine = coupling * (rotation.slope * rough);
+
+      auto turn = [](T& x, T& y, T sine, R versine) {
+        const T x_change = plus_product(x * versine, conjugate(sine), y);
+        y = y + plus_product(y * -versine, sine, x), x = x - x_change;
+      };
+      const auto [top, bottom] = pair(down);
+      T block[2][2];
+      UNROLL for (int e = 0; e < 2; ++e) {
+        const int i = e ? bottom : top;
+        turn(block[e][0] = old[i][p], block[e][1] = old[i][q], sine, versine);
+        T x = shared.change[i][p], y = shared.change[i][q];
+        turn(x, y, sine, versine);
+        if (down == across) x = x - (e ? conjugate(sine) : from_real<T>(versine)), y = y + (e ? from_real<T>(-versine) : sine);
+        shared.change[i][p] = x, shared.change[i][q] = y;
+      }
+      const T row_sine = conjugate(shuffle<WIDTH>(sine, down));
+      const R row_versine = shuffle<WIDTH>(versine, down);
+      UNROLL for (int e = 0; e < 2; ++e) {
+        turn(block[0][e], block[1][e], row_sine, row_versine);
+        shared.couplings[1 - step % 2][top][e ? q : p] = block[0][e], shared.couplings[1 - step % 2][bottom][e ? q : p] = block[1][e];
+      }
+      __syncthreads();
+    }
+  }
+
+  // Applies `change` to one part of the rows, a thread to a row.
+  DEVICE void apply(Match bands, int part) {
+    constexpr int ROWS = ceil_div(HEIGHT, PARTS), AT_ONCE = sizeof(T) > 8 ? 2 : 4;
+    ROLLED for (int i = part * ROWS + threadIdx.x; i < least(HEIGHT, (part + 1) * ROWS); i += Squad::threads) {
+      auto entry = [&](int slot) { return column_of(bands, slot) < N ? work.columns[column_of(bands, slot)][i] : T{}; };
+      T x[SLOTS];
+      UNROLL for (int slot = 0; slot < SLOTS; ++slot) x[slot] = entry(slot);
+      ROLLED for (int first = 0; first < least(SLOTS, N); first += AT_ONCE) {
+        T old[AT_ONCE], sums[AT_ONCE] = {};
+        UNROLL for (int e = 0; e < AT_ONCE; ++e) old[e] = entry(first + e);
+        UNROLL for (int slot = 0; slot < least(SLOTS, N); ++slot) UNROLL for (int e = 0; e < AT_ONCE; ++e) {
+          sums[e] = plus_product(sums[e], x[slot], shared.change[slot][first + e]);
+        }
+        UNROLL for (int e = 0; e < AT_ONCE; ++e) if (const int j = column_of(bands, first + e); j < N) work.columns[j][i] = old[e] + sums[e];
+      }
+    }
+  }
+
+  DEVICE void play(int round, Sweep& met) {
+    ROLLED for (int first = 0; first < MATCHES * PARTS; first += Squad::blocks) {
+      const int task = first + squad.block(), match = task / PARTS, part = task % PARTS;
+      const Match bands = round_robin(2 * MATCHES, round, match);
+      T sums[4] = {};
+      if (match < MATCHES) couple(bands, part, sums);
+      if constexpr (PARTS > 1) {
+        if (match < MATCHES) UNROLL for (int e = 0; e < 4; ++e) work.shares[task][e][threadIdx.x] = sums[e], sums[e] = T{};
+        squad.sync();
+        if (match < MATCHES) for (int other = 0; other < PARTS; ++other) UNROLL for (int e = 0; e < 4; ++e) {
+          sums[e] = sums[e] + work.shares[match * PARTS + other][e][threadIdx.x];
+        }
+      }
+      if (match < MATCHES) rotate(sums, round == 0, met), apply(bands, part);
+    }
   }
 
   // Diagonalizes A, and sorts its values. Returns `info`.
@@ -136,9 +205,9 @@ template <class T, int N, bool HERMITIAN, bool WITH_V, int WIDTH, int STAGED, cl
       if (!unsettled) break;
       if (sweep == Rule::MAX_SWEEPS) return NO_CONVERGENCE;
       Sweep met{};
-      ROLLED for (int round = 0; round < BANDS - 1; ++round) {
+      ROLLED for (int round = 0; round < 2 * MATCHES - 1; ++round) {
         if (round) squad.sync();
-        ROLLED for (int match = squad.block(); match < BANDS / 2; match += Squad::blocks) play(round_robin(BANDS, round, match), round == 0, met);
+        play(round, met);
       }
       unsettled = squad.any(met.coupled) && squad.any(met.large);
     }
@@ -149,7 +218,7 @@ template <class T, int N, bool HERMITIAN, bool WITH_V, int WIDTH, int STAGED, cl
     if (squad.any(overflowed)) return NOT_FINITE;
     squad.each_entry(1, N, [&](int, int j) {
       int place = 0;
-      for (int i = 0; i < N; ++i) place += Rule::precedes(work.values[i], i, work.values[j], j);
+      _Pragma("unroll 8") for (int i = 0; i < N; ++i) place += Rule::precedes(work.values[i], i, work.values[j], j);
       work.order[place] = j;
     });
     squad.sync();
@@ -162,11 +231,11 @@ template <class T, int N, bool HERMITIAN, bool WITH_V, int WIDTH, int STAGED, cl
   DEVICE T v(int i, int k) const { return work.columns[work.order[k]][N + i] * reciprocal_root(work.v_squared[work.order[k]]); }
 };
 
-template <class T, int N, int THREADS, int BLOCKS, i64 WORK_BYTES, int WIDTH, int STAGED, class A, class Values, class Vectors, class Info>
+template <class T, int N, int THREADS, int BLOCKS, i64 WORK_BYTES, int PARTS, class A, class Values, class Vectors, class Info>
 DEVICE void eigh_grid(i64 items, char* shared, char* scratch, A a, Values values, Vectors vectors, Info info) {
   Squad<THREADS, BLOCKS, WORK_BYTES> squad{{shared}, scratch};
-  using Solver = BandJacobi<T, N, true, true, WIDTH, STAGED, decltype(squad)>;
-  Solver solver{squad, squad.template work<typename Solver::Work>(), (T*)(shared + squad.SHARED_BYTES)};
+  using Solver = BandJacobi<T, N, true, true, PARTS, decltype(squad)>;
+  Solver solver{squad, squad.template work<typename Solver::Work>(), *(typename Solver::Shared*)(shared + squad.SHARED_BYTES)};
   squad.each_item(items, [&](i64 item) {
     const int failure = solver.solve([&](int i, int j) { return a(item, i, j); });
     if constexpr (is_used<Info>) if (squad.lane() == 0) info(item) = failure;
@@ -176,16 +245,16 @@ DEVICE void eigh_grid(i64 items, char* shared, char* scratch, A a, Values values
 }
 
 // With Rᴴ W = X Σ, A = (Q W) Σ (P X)ᴴ.
-template <class T, int M, int N, int THREADS, int BLOCKS, i64 WORK_BYTES, int LANES, int HEIGHT, int WIDTH, int STAGED,
+template <class T, int M, int N, int THREADS, int BLOCKS, i64 WORK_BYTES, int LANES, int HEIGHT, int PARTS,
           class A, class U, class S, class V, class Info>
 DEVICE void svd_grid(i64 items, char* shared, char* scratch, A a, U u, S s, V v, Info info) {
   Squad<THREADS, BLOCKS, WORK_BYTES> squad{{shared}, scratch};
   using Factors = Householder<T, M, N, N, true, LANES, HEIGHT, decltype(squad)>;
-  using Solver = BandJacobi<T, N, false, is_used<U>, WIDTH, STAGED, decltype(squad)>;
+  using Solver = BandJacobi<T, N, false, is_used<U>, PARTS, decltype(squad)>;
   struct Work { typename Factors::Work factors; typename Solver::Work solver; };
   Work& work = squad.template work<Work>();
   Factors factors{squad, work.factors};
-  Solver solver{squad, work.solver, (T*)(shared + squad.SHARED_BYTES)};
+  Solver solver{squad, work.solver, *(typename Solver::Shared*)(shared + squad.SHARED_BYTES)};
   squad.each_item(items, [&](i64 item) {
     const bool finite = factors.factor([&](int i, int j) { return a(item, i, j); });
     const int failure = finite ? solver.solve([&](int i, int j) { return conjugate(factors.upper(j, i)); }) : NOT_FINITE;

@@ -3,11 +3,11 @@
 // ROWS neighbouring lanes share a column, and the rest of the team divides the columns. A step's reflector is
 // broadcast through the tile of Q, where it stays until Q is formed. Pivoting moves no column: each knows its place.
 
-template <class T, int M, int N, int ROWS, int, bool PIVOTING, bool FULL, class Team, class A, class Q, class Upper, class Columns, class Info>
+template <class T, int M, int N, bool PIVOTING, bool FULL, int ROWS, int COLUMNS, class Team, class A, class Q, class Upper, class Columns, class Info>
 DEVICE void qr(Team team, char* scratch, A a, Q q, Upper r, Columns columns, Info info) {
   using R = Real<T>;
-  constexpr int COLUMNS = Team::size / ROWS, STEPS = least(M, N), HEIGHT = ceil_div(M, ROWS), HELD = ceil_div(N, COLUMNS);
-  static_assert(ROWS <= Team::warp, "a column stays within a warp");
+  constexpr int STEPS = least(M, N), HEIGHT = ceil_div(M, ROWS), HELD = ceil_div(N, COLUMNS);
+  static_assert(ROWS <= Team::warp && ROWS * COLUMNS == Team::size, "a column stays within a warp");
   const int row = team.lane % ROWS, column = team.lane / ROWS;
   using Folds = Folder<Team::size, ROWS>;
   Folds folder{scratch};

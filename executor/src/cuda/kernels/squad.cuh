@@ -45,7 +45,7 @@ template <int THREADS, int BLOCKS, i64 WORK_BYTES> struct Squad {
 
   // Calls `body(i, j)` once for each entry of a matrix, with neighbouring threads along its rows.
   template <class Body> DEVICE void each_entry(int rows, int columns, Body body) const {
-    for (i64 at = lane(); at < i64(rows) * columns; at += size) body(int(at / columns), int(at % columns));
+    ROLLED for (i64 at = lane(); at < i64(rows) * columns; at += size) body(int(at / columns), int(at % columns));
   }
 
   // Shares tasks among groups of LANES threads. All of a block's threads call `body(task, live, end)` together, where
