@@ -9,7 +9,7 @@
 
 // 1 / √x and 1 / x for a normal x, to an ulp or two. The library's have a branch for the other cases, across which
 // the compiler overlaps nothing.
-#ifdef __CUDA_ARCH__
+#ifdef __CUDACC__
 DEVICE float quick_reciprocal_root(float x) { asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
 DEVICE float quick_reciprocal(float x) { asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
 DEVICE double quick_reciprocal_root(double x) {

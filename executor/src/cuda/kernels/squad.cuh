@@ -32,7 +32,7 @@ template <int THREADS, int BLOCKS, i64 WORK_BYTES> struct Squad {
         __threadfence();
         const u64 arrival = 1ull << 32 | result;
         u64 seen = atomicAdd(counter, arrival) + arrival;
-        for (; seen >> 32 != everyone; seen = *(volatile u64*)counter) __nanosleep(0);
+        for (; seen >> 32 != everyone; seen = *(volatile u64*)counter) let_others_run();
         __threadfence();
         result = unsigned(seen) != before;
         votes = other_votes, other_votes = seen;

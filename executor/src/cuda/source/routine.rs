@@ -17,7 +17,16 @@ pub fn headers(action: Action) -> &'static [&'static str] {
         Action::Potrf => &[include_str!("../kernels/potrf.cuh")],
         Action::Solve { .. } => &[include_str!("../kernels/solve.cuh")],
         Action::LogProduct => &[include_str!("../kernels/log_product.cuh")],
-        Action::Svd | Action::Eigh | Action::Qr { .. } => &[],
+        Action::Svd | Action::Eigh | Action::Qr { .. } => &[
+            include_str!("../kernels/spectral.cuh"),
+            include_str!("../kernels/reflector.cuh"),
+            include_str!("../kernels/rotation.cuh"),
+            include_str!("../kernels/qr.cuh"),
+            include_str!("../kernels/jacobi.cuh"),
+            include_str!("../kernels/squad.cuh"),
+            include_str!("../kernels/qr_grid.cuh"),
+            include_str!("../kernels/jacobi_grid.cuh"),
+        ],
         Action::Reduce { .. } | Action::Report(_) => &[],
     }
 }

@@ -89,7 +89,7 @@ impl Problem {
 
     /// Whether it has its operand in registers before it writes a result, so that their tiles can share bytes.
     pub fn absorbs_operand(&self) -> bool {
-        matches!(self.action, Action::Getrf { .. } | Action::Invert | Action::Potrf)
+        matches!(self.action, Action::Getrf { .. } | Action::Invert | Action::Potrf) || self.is_spectral()
     }
 
     /// Whether an operand in memory is first copied into a tile.
@@ -98,6 +98,8 @@ impl Problem {
             Action::LogProduct | Action::Order => false,
             // A team fetches whole sectors of its triangle straight into registers, once rows are long enough.
             Action::Potrf => self.n * self.dtype.bytes() <= 64,
+            // Neighbouring lanes hold neighbouring columns, and the sweeps dwarf the loads.
+            Action::Svd | Action::Eigh => false,
             _ => true,
         }
     }
