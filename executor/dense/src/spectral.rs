@@ -1,14 +1,15 @@
-//! The SVD and the Hermitian eigenproblem, by faer, which neither scales its input nor looks for NaN in it.
+//! The SVD and the Hermitian eigenproblem, by faer.
+//!
+//! faer neither scales its input nor looks for NaN in it, and does not always sort what it finds, so that is done here.
 
 use faer::diag::DiagMut;
 use faer::dyn_stack::MemStack;
 use faer::linalg::evd::{self, ComputeEigenvectors};
 use faer::linalg::svd::{self, ComputeSvdVectors, SvdParams};
-use faer::reborrow::{Reborrow, ReborrowMut};
-use faer::{Auto, Par, Spec};
+use faer::{Auto, ColMut, MatRef, Par, Spec};
 use num_traits::Float;
 
-use crate::matrix::{Target, take_matrix};
+use crate::matrix::{Target, take};
 use crate::scalar::{Scalar, exponent, largest_part, power_of_two};
 use crate::{NO_CONVERGENCE, NOT_FINITE, Writes};
 
@@ -28,51 +29,66 @@ pub fn eigh_stack_bytes<T: Scalar>(n: usize, vectors: bool) -> usize {
 }
 
 pub fn svd<T: Scalar>([a, u, s, v, info]: Writes, vectors: bool, scratch: &mut [u8], stack: &mut MemStack) {
-    let (mut u, mut v) = (u.cast::<T, 1>(), v.cast::<T, 1>());
-    let outcome = decompose::<T>(a.cast(), s.cast(), scratch, |a, s| {
+    let (mut u, mut s, mut v) = (u.cast::<T, 1>(), s.cast(), v.cast::<T, 1>());
+    let outcome = scaled::<T>(a.cast(), &mut s, scratch, |a, s| {
         let (u, v) = (vectors.then(|| u.faer()), vectors.then(|| v.faer()));
-        svd::svd(a.faer().rb(), s, u, v, Par::Seq, stack, svd_params()).is_ok()
+        svd::svd(a, s, u, v, Par::Seq, stack, svd_params()).is_ok()
     });
-    u.fill_where(|_| outcome != 0, T::NAN);
-    v.fill_where(|_| outcome != 0, T::NAN);
-    info.cast().values[0] = [outcome];
+    info.cast().values[0] = [finish(outcome, &mut s, |a, b| a > b, &mut [u, v])];
 }
 
 pub fn eigh<T: Scalar>([a, values, u, info, _]: Writes, vectors: bool, scratch: &mut [u8], stack: &mut MemStack) {
-    let (mut a, mut u) = (a.cast::<T, 1>(), u.cast::<T, 1>());
+    let (mut a, mut values, mut u) = (a.cast::<T, 1>(), values.cast(), u.cast::<T, 1>());
     for (j, column) in a.lines().enumerate() {
         column[..j].fill([T::ZERO]);
         column[j] = [T::from_part(column[j][0].real_part())];
     }
-    let outcome = decompose(a, values.cast(), scratch, |a, s| {
-        evd::self_adjoint_evd(a.faer().rb(), s, vectors.then(|| u.faer()), Par::Seq, stack, Spec::default()).is_ok()
+    let outcome = scaled(a, &mut values, scratch, |a, s| {
+        evd::self_adjoint_evd(a, s, vectors.then(|| u.faer()), Par::Seq, stack, Spec::default()).is_ok()
     });
-    u.fill_where(|_| outcome != 0, T::NAN);
-    info.cast().values[0] = [outcome];
+    info.cast().values[0] = [finish(outcome, &mut values, |a, b| a < b, &mut [u])];
 }
 
-/// Brings the largest entry of `a` near 1, has `converges` find the values, and scales those back. Returns `info`.
-fn decompose<T: Scalar>(
+/// Brings the largest entry of `a` near 1, has `converges` find the values, and scales those back.
+fn scaled<T: Scalar>(
     mut a: Target<T, 1>,
-    mut values: Target<T::Part, 1>,
+    values: &mut Target<T::Part, 1>,
     mut scratch: &mut [u8],
-    converges: impl FnOnce(&mut Target<T, 1>, DiagMut<T>) -> bool,
-) -> i32 {
-    let info = (|| {
-        let larger = |size: f64, [entry]: &mut [T; 1]| entry.finite().then(|| size.max(largest_part(entry.widen())));
-        let Some(power) = a.lines().flatten().try_fold(0.0, larger).map(exponent) else { return NOT_FINITE };
-        a.lines().flatten().for_each(|[entry]| *entry = T::narrow(entry.widen() * power_of_two(-power)));
+    converges: impl FnOnce(MatRef<T>, DiagMut<T>) -> bool,
+) -> Result<(), i32> {
+    let larger = |size: f64, [entry]: &mut [T; 1]| entry.finite().then(|| size.max(largest_part(entry.widen())));
+    let power = exponent(a.lines().flatten().try_fold(0.0, larger).ok_or(NOT_FINITE)?);
+    a.lines().flatten().for_each(|[entry]| *entry = T::narrow(entry.widen() * power_of_two(-power)));
 
-        let mut found = take_matrix::<T>(&mut scratch, values.shape[0], 1).col_mut(0);
-        let converged = converges(&mut a, found.rb_mut().as_diagonal_mut());
-        if !converged || found.rb().iter().any(|value| !value.finite()) {
-            return NO_CONVERGENCE;
-        }
-        for ([value], found) in values.values.iter_mut().zip(found.rb().iter()) {
-            *value = T::narrow((found.widen().re * power_of_two(power)).into()).real_part();
-        }
-        if values.values.iter().all(|[value]| value.is_finite()) { 0 } else { NOT_FINITE }
-    })();
-    values.fill_where(|_| info != 0, T::Part::nan());
-    info
+    let found = take::<T, 1>(&mut scratch, values.shape[0]).as_flattened_mut();
+    if !converges(a.source().faer(), ColMut::from_slice_mut(found).as_diagonal_mut())
+        || found.iter().any(|value| !value.finite())
+    {
+        return Err(NO_CONVERGENCE);
+    }
+    for ([value], found) in values.values.iter_mut().zip(found) {
+        *value = T::narrow(found.widen() * power_of_two(power)).real_part();
+    }
+    if values.values.iter().all(|[value]| value.is_finite()) { Ok(()) } else { Err(NOT_FINITE) }
+}
+
+/// Sorts the values with their vectors, or fills both with NaN. Returns `info`.
+fn finish<T: Scalar>(
+    outcome: Result<(), i32>,
+    values: &mut Target<T::Part, 1>,
+    precedes: impl Fn(T::Part, T::Part) -> bool,
+    vectors: &mut [Target<T, 1>],
+) -> i32 {
+    if let Err(info) = outcome {
+        values.values.fill([T::Part::nan()]);
+        vectors.iter_mut().for_each(|vectors| vectors.values.fill([T::NAN]));
+        return info;
+    }
+    let values = values.values.as_flattened_mut();
+    for k in 0..values.len() {
+        let first = (k..values.len()).fold(k, |first, j| if precedes(values[j], values[first]) { j } else { first });
+        values.swap(k, first);
+        vectors.iter_mut().for_each(|vectors| faer::perm::swap_cols_idx(vectors.faer(), k, first));
+    }
+    0
 }
