@@ -65,14 +65,18 @@ def numpy_solve(a: Array, b: Array) -> Array:
     return np.linalg.solve(a, b[..., None])
 
 
-def scipy_solve(structure: str, a: Array, b: Array) -> object:
-    return scipy.linalg.solve(a, b[..., None], assume_a=structure, check_finite=False)
+def scipy_definite(a: Array, b: Array) -> object:
+    return scipy.linalg.solve(a, b[..., None], assume_a="pos", check_finite=False)
+
+
+def scipy_general(a: Array, b: Array) -> object:
+    return scipy.linalg.solve(a, b[..., None], assume_a="gen", check_finite=False)
 
 
 PEERS: dict[str, dict[str, Peer]] = {
     "invdet": {"numpy inv, slogdet": numpy_invdet, "scipy getri": getri_loop},
-    "cholsolve": {"numpy solve": numpy_solve, "scipy solve": partial(scipy_solve, "pos"), "scipy posv": posv_loop},
-    "lusolve": {"numpy solve": numpy_solve, "scipy solve": partial(scipy_solve, "gen"), "scipy getrs": getrs_loop},
+    "cholsolve": {"numpy solve": numpy_solve, "scipy solve": scipy_definite, "scipy posv": posv_loop},
+    "lusolve": {"numpy solve": numpy_solve, "scipy solve": scipy_general, "scipy getrs": getrs_loop},
 }
 
 

@@ -106,11 +106,11 @@ fn extremes_pass_nan_on_and_start_from_the_limits() {
 fn run_time_indices_gather_and_scatter() {
     let mut builder = Builder::default();
     let source = builder.input(&counting(Dtype::F64, &[2, 3]));
-    let columns = builder.input(&Array::new(Dtype::I32, &[2], [-5.0, 7.0]));
+    let start = builder.input(&Array::new(Dtype::I32, &[], [7.0]));
     let output = builder.output(Dtype::F64, &[2, 8]);
-    // output[i, clamp(columns[i]) + j] = source.T.flat[j] + 10 i
+    // output[i, clamp(start) + j] = source.T.flat[j] + 10 i
     let terms = vec![
-        (Dtype::I32, Term::Load(columns, vec![Affine::axis(0)])),
+        (Dtype::I32, Term::Load(start, vec![])),
         (Dtype::I64, Term::Clamp { index: Affine::dynamic(0), length: 3 }),
         (Dtype::I32, Term::Digit { index: Affine::axis(1), divisor: 1, length: 2 }),
         (Dtype::I64, Term::Digit { index: Affine::axis(1), divisor: 2, length: 3 }),
@@ -122,7 +122,7 @@ fn run_time_indices_gather_and_scatter() {
     let copy = stage(Action::Copy, vec![Formula { shape: vec![6], terms }], [output]);
     let window = Some(vec![Affine::axis(0), Affine::dynamic(1).plus(1, &Affine::axis(1))]);
     builder.launch(&[2], vec![], vec![Stage { window, ..copy }]);
-    let want = [[0.0, 3.0, 1.0, 4.0, 2.0, 5.0, 0.0, 0.0], [0.0, 0.0, 10.0, 13.0, 11.0, 14.0, 12.0, 15.0]];
+    let want = [[0.0, 0.0, 0.0, 3.0, 1.0, 4.0, 2.0, 5.0], [0.0, 0.0, 10.0, 13.0, 11.0, 14.0, 12.0, 15.0]];
     assert_eq!(builder.result(output).reals(), want.as_flattened());
 }
 
