@@ -27,3 +27,4 @@ pub use error::CudaError;
 pub use gpu::Gpu;
 pub use raw::Stream;
 pub use run::Run;
+pub use status::Record;

@@ -15,6 +15,7 @@ pub struct Record {
     ticks: u64,
     when: u64,
     what: u64,
+    /// Orders the parts and passes of a replay.
     pub epoch: u32,
     padding: u32,
 }
@@ -26,6 +27,7 @@ impl Record {
     /// The bytes that are all ones while nothing has failed.
     pub const FAILURE: Range<usize> = offset_of!(Self, when)..offset_of!(Self, epoch);
 
+    /// The first failure, if there has been one.
     pub fn failure(self) -> Option<Status> {
         (self.when != !0).then_some(Status {
             step: StepId((self.what >> 49) as usize),

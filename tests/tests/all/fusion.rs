@@ -1,0 +1,38 @@
+//! Whole steps of simulations: how many launches they take, and that they give what the unfused plan does.
+
+use planner::{Dtype, Options};
+use tests::{Machine, example, on_machines, plan};
+
+on_machines! {
+    simulations: emulated = Emulator, cpu = Cpu;
+}
+
+#[test]
+fn pipelines_on_chip_are_one_launch_with_no_workspace() {
+    let cases = ["invdet", "cholsolve", "lusolve"].into_iter().flat_map(|name| (1..=128).map(move |n| (name, n)));
+    for (name, n) in cases.chain([("kalman", 6), ("kalman", 16), ("kalman", 40)]) {
+        for batch in [1, 4096] {
+            let schedule = Machine::Emulator
+                .schedule(&plan(&example(name), Dtype::F64, &[("n", n), ("batch", batch)]), &Options::default());
+            assert_eq!(
+                (schedule.programs[0].launches.len(), schedule.memory.workspace),
+                (1, 0),
+                "{name}, n = {n}, batch = {batch}"
+            );
+        }
+    }
+}
+
+fn simulations(machine: Machine) {
+    let cases: [(&str, Dtype, &[(&str, usize)]); 6] = [
+        ("kalman", Dtype::F64, &[("batch", 37)]),
+        ("kalman_track", Dtype::F64, &[("batch", 9), ("times", 4)]),
+        ("gp", Dtype::F64, &[("batch", 3), ("n", 12)]),
+        ("newton", Dtype::F64, &[("cells", 40)]),
+        ("dyson", Dtype::Cf64, &[("k", 5), ("frequencies", 3)]),
+        ("dyson_mu", Dtype::F64, &[("k", 2), ("frequencies", 4)]),
+    ];
+    for (name, dtype, sizes) in cases {
+        machine.check(&plan(&example(name), dtype, sizes), &Options::default(), 1e4, name);
+    }
+}

@@ -1,0 +1,7 @@
+//! Back end against back end. Those that need a GPU or NVRTC are ignored unless asked for.
+
+mod expressions;
+mod fusion;
+mod random;
+mod routines;
+mod spills;
