@@ -34,6 +34,7 @@ pub mod cuda;
 mod error;
 #[cfg(feature = "files")]
 pub mod files;
+mod pages;
 
 pub use api::*;
 pub use error::Error;

@@ -67,10 +67,9 @@ pub struct Array {
 impl Array {
     /// An array of zeros.
     pub fn zeros(ty: Type) -> Result<Self, Error> {
-        match bytemuck::try_zeroed_vec(ty.bytes().div_ceil(8)) {
-            Ok(words) => Ok(Self { ty, words }),
-            Err(()) => Err(Error::Allocation(ty)),
-        }
+        let Ok(mut words) = bytemuck::try_zeroed_vec(ty.bytes().div_ceil(8)) else { return Err(Error::Allocation(ty)) };
+        crate::pages::prefer_huge(&mut words);
+        Ok(Self { ty, words })
     }
 
     /// A copy of row-major elements.

@@ -34,7 +34,9 @@ impl Memory {
     pub fn new(bytes: usize) -> Option<Self> {
         // Asking the allocator for the alignment would make it write the zeros, which the system otherwise supplies.
         let words = bytemuck::try_zeroed_slice_box(bytes.checked_add(ALIGNMENT)?.div_ceil(size_of::<u128>())).ok()?;
-        let words = NonNull::from(Box::leak(words));
+        let words = Box::leak(words);
+        crate::pages::prefer_huge(words);
+        let words = NonNull::from(words);
         let start = words.as_ptr().cast::<u8>().map_addr(|address| address.next_multiple_of(ALIGNMENT));
         Some(Self { words, start, bytes })
     }

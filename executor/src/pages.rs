@@ -1,0 +1,17 @@
+//! Asks the system to back large allocations with huge pages.
+
+/// Advises huge pages for memory that has not been touched yet. Faulting it in 4 KiB at a time would take longer than
+/// reading a file into it.
+pub fn prefer_huge<T>(memory: &mut [T]) {
+    const HUGE_BYTES: usize = 2 << 20;
+    let start = memory.as_mut_ptr().cast::<u8>();
+    let skipped = start.addr().next_multiple_of(HUGE_BYTES) - start.addr();
+    let bytes = size_of_val(memory).saturating_sub(skipped) / HUGE_BYTES * HUGE_BYTES;
+    if bytes > 0 {
+        // SAFETY: the pages lie within `memory`, and this advice changes none of their contents. It may be refused.
+        #[cfg(target_os = "linux")]
+        unsafe {
+            libc::madvise(start.add(skipped).cast(), bytes, libc::MADV_HUGEPAGE)
+        };
+    }
+}
