@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use planner::explain::Bytes;
 use planner::{Dtype, Type};
 
 use crate::Failure;
@@ -33,7 +34,7 @@ pub enum Error {
         error: crate::cuda::CudaError,
     },
     /// The plan's arrays and workspace do not fit.
-    #[error("the plan needs {} of {memory} memory, and {} is available", bytes(*.needed), bytes(*.available))]
+    #[error("the plan needs {} of {memory} memory, and {} is available", Bytes(*.needed), Bytes(*.available))]
     OutOfMemory {
         /// "host" or "GPU".
         memory: &'static str,
@@ -43,7 +44,7 @@ pub enum Error {
         available: usize,
     },
     /// The host has no room for an array.
-    #[error("the host has no room for an array of {} ({})", .0, bytes(.0.bytes()))]
+    #[error("the host has no room for an array of {} ({})", .0, Bytes(.0.bytes()))]
     Allocation(Type),
     /// An item of the batch failed. Whatever was being read has still been copied.
     #[error(transparent)]
@@ -209,10 +210,4 @@ pub(crate) fn list(names: &[String]) -> String {
 
 fn choices(names: &[String]) -> String {
     format!("{} {}", if names.len() > 1 { "are" } else { "is" }, list(names))
-}
-
-fn bytes(count: usize) -> String {
-    let power = count.max(1).ilog2() / 10;
-    let unit = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][power as usize];
-    format!("{:.*} {unit}", usize::from(power > 0), count as f64 / 1024_f64.powi(power as i32))
 }

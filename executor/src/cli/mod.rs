@@ -36,7 +36,9 @@ pub fn main() -> ExitCode {
         Command::Explain { plan, options } => explain(&plan, &options),
         Command::Build { plan, options } => build(&plan, &options),
         Command::Doctor { json: true } => print(json(&cuda::diagnose())),
-        Command::Doctor { json: false } => print(format!("{}\n{}", cpu_name(), cuda::diagnose())),
+        Command::Doctor { json: false } => {
+            print(format!("CPU           ok       {}\n{}", cpu_threads(), cuda::diagnose()))
+        }
     };
     let Err(fault) = result else { return ExitCode::SUCCESS };
     let message = fault.to_string();
@@ -90,7 +92,7 @@ fn build(path: &Path, options: &BuildOptions) -> Result<(), Fault> {
     let bytes = plan.build(&targets.iter().map(String::as_str).collect::<Vec<_>>())?;
     drop(progress);
     file.write(|file| file.write_all(&bytes))?;
-    let size = indicatif::HumanBytes(bytes.len() as u64);
+    let size = explain::Bytes(bytes.len());
     print(format!("wrote {} for {} ({size})", options.output.display(), targets.join(", ")))
 }
 
@@ -104,9 +106,9 @@ impl DeviceOptions {
     }
 }
 
-fn cpu_name() -> String {
+fn cpu_threads() -> String {
     let threads = rayon::current_num_threads();
-    format!("CPU, {threads} thread{}", if threads == 1 { "" } else { "s" })
+    format!("{threads} thread{}", if threads == 1 { "" } else { "s" })
 }
 
 fn json(report: &impl serde::Serialize) -> String {

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 
 use executor::{Array, Complex64, Dtype, Failure, Type};
-use indicatif::HumanBytes;
 use planner::Buffer;
+use planner::explain::Bytes;
 use rayon::prelude::*;
 use serde::Serialize;
 
@@ -158,14 +158,14 @@ fn table<const N: usize>(
 
 impl Display for Report<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "back end   {} ({})", self.backend, self.device)?;
+        writeln!(f, "back end   {}: {}", self.backend, self.device)?;
         self.fallback.iter().try_for_each(|reason| writeln!(f, "           not the GPU: {reason}"))?;
         self.replanned.iter().try_for_each(|reason| writeln!(f, "           planned again, since {reason}"))?;
         if !self.sizes.is_empty() {
             let sizes: Vec<_> = self.sizes.iter().map(|(name, value)| format!("{name} = {value}")).collect();
             writeln!(f, "sizes      {}", sizes.join(", "))?;
         }
-        let (launches, workspace) = (self.launches, HumanBytes(self.workspace as u64));
+        let (launches, workspace) = (self.launches, Bytes(self.workspace));
         let plural = if launches == 1 { "" } else { "es" };
         writeln!(
             f,

@@ -11,7 +11,7 @@ use super::arguments::RunOptions;
 use super::output::Output;
 use super::progress::{self, Progress};
 use super::report::{Input, Report, View};
-use super::{Fault, bench, check, cpu_name, inputs, json, print};
+use super::{Fault, bench, check, cpu_threads, inputs, json, print};
 
 /// `bench` is present if replays are to be timed, and true if launches are too.
 pub fn run(path: &Path, options: &RunOptions, bench: Option<bool>) -> Result<(), Fault> {
@@ -79,7 +79,7 @@ pub fn run(path: &Path, options: &RunOptions, bench: Option<bool>) -> Result<(),
     let schedule = run.schedule();
     let report = Report {
         backend: if run.gpu().is_some() { "cuda" } else { "cpu" },
-        device: run.gpu().map_or_else(cpu_name, |gpu| gpu.name().into()),
+        device: run.gpu().map_or_else(cpu_threads, |gpu| gpu.name().into()),
         fallback: run.fallback(),
         replanned: run.replanned(),
         sizes: run.sizes().iter().cloned().collect(),

@@ -99,7 +99,8 @@ impl Header {
         let banner = String::from_utf8_lossy(&lines.line).to_lowercase();
         let words: Vec<_> = banner.trim_start_matches('\u{feff}').split_whitespace().collect();
         let [BANNER, "matrix", format, field, symmetry] = words[..] else {
-            return Err(lines.error("expected `%%MatrixMarket matrix FORMAT FIELD SYMMETRY`"));
+            let found: String = banner.trim_end().chars().take(80).collect();
+            return Err(lines.error(format!("expected `%%MatrixMarket matrix FORMAT FIELD SYMMETRY`, found {found:?}")));
         };
         let unknown = |word, known| Err(lines.error(format!("expected {known}, found {word:?}")));
         let sparse = match format {

@@ -110,7 +110,7 @@ fn mistakes_are_named_and_write_nothing() {
         ("-o plan.ron", 1, "would be lost"),
         ("-o absent/out.npz", 1, "cannot write absent/out.npz"),
         ("--entry other", 1, "no entry `other`"),
-        ("--size batch=100000 --size n=8192", 1, "needs 48.8 TiB"),
+        ("--size batch=100000 --size n=8192", 1, "TiB of host memory"),
         ("--backend cuda", 1, "laplan doctor"),
         ("--dtype c64", 2, "cf32"),
         ("--replays 0", 2, "--replays"),

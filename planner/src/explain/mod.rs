@@ -18,7 +18,8 @@ use crate::schedule::{Engine, Launch, Program, Schedule};
 use crate::{Action, Buffer, BufferId, Fold, Home, Target};
 
 /// A size, shown in binary units.
-pub(crate) struct Bytes(pub usize);
+#[derive(Clone, Copy, Debug)]
+pub struct Bytes(pub usize);
 
 impl std::fmt::Display for Bytes {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
