@@ -6,6 +6,7 @@ mod command_line;
 mod files;
 mod language;
 mod library;
+mod loops;
 
 use executor::Array;
 

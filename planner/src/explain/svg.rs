@@ -38,8 +38,11 @@ pub fn svg(schedule: &Schedule) -> String {
     }
     let Point { x: width, y: height } = canvas.extent.add(Point::splat(MARGIN));
     format!(
-        r##"<svg xmlns="http://www.w3.org/2000/svg" width="{width:.0}" height="{height:.0}" viewBox="0 0 {width:.0} {height:.0}" font-family="monospace" font-size="12">
-<marker id="head" markerWidth="8" markerHeight="6" refX="8" refY="3" orient="auto"><path d="M0 0L8 3L0 6z" fill="#555"/></marker>
+        r##"<svg xmlns="http://www.w3.org/2000/svg" width="{width:.0}" height="{height:.0}"
+  viewBox="0 0 {width:.0} {height:.0}" font-family="monospace" font-size="12">
+<marker id="head" markerWidth="8" markerHeight="6" refX="8" refY="3" orient="auto">
+  <path d="M0 0L8 3L0 6z" fill="#555"/>
+</marker>
 <rect width="100%" height="100%" fill="white"/>
 {}</svg>
 "##,

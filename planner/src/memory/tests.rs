@@ -1,6 +1,7 @@
 //! Packing of programs written by hand or at random, with the verifier as judge.
 
 use proptest::prelude::*;
+use proptest::sample::subsequence;
 use proptest::test_runner::RngSeed;
 
 use super::*;
@@ -175,8 +176,12 @@ fn random_sketch(shape: &Shape) -> Sketch {
     sketch
 }
 
+fn seeded() -> ProptestConfig {
+    ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() }
+}
+
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(seeded())]
 
     #[test]
     fn reuse_is_sound_and_adds_no_edge(shape in random_shape()) {
@@ -189,7 +194,7 @@ proptest! {
     }
 
     #[test]
-    fn reuse_is_sound_in_nested_loops(shape in random_shape(), cuts in prop::sample::subsequence(vec![1, 2, 3, 4, 5], 4)) {
+    fn reuse_is_sound_in_nested_loops(shape in random_shape(), cuts in subsequence(vec![1, 2, 3, 4, 5], 4)) {
         let mut sketch = random_sketch(&shape);
         let at = |cut: usize| cuts[cut] * shape.len() / 6;
         let inner = sketch.repeat(vec![Part::Launches(at(1)..at(2))]);
@@ -202,7 +207,8 @@ proptest! {
     #[test]
     fn every_edge_is_needed(shape in random_shape(), choice in any::<prop::sample::Index>()) {
         let mut schedule = random_sketch(&shape).plan(Sharing::Parallel);
-        let mut waiting: Vec<_> = schedule.programs[0].launches.iter_mut().filter(|launch| !launch.after.is_empty()).collect();
+        let launches = &mut schedule.programs[0].launches;
+        let mut waiting: Vec<_> = launches.iter_mut().filter(|launch| !launch.after.is_empty()).collect();
         prop_assume!(!waiting.is_empty());
         choice.get_mut(&mut waiting).after.pop();
         prop_assert!(verify(schedule).is_err_and(|fault| fault.to_string().contains("races")));

@@ -99,7 +99,7 @@ impl Builder<'_> {
         let Some((walk, seed)) = (needed > room).then(|| self.find_walk(graph)).flatten() else { return whole };
         let items = walk.axis.items;
 
-        // The need is close to linear in the length, so each trial is where the line through the last two meets the room.
+        // The need is nearly linear in the length: try where the line through the last two trials meets the room.
         let mut last = (items, if whole.is_ok() { needed } else { graph.ty(seed).bytes().max(room.saturating_mul(2)) });
         let mut earlier = (0, walk.kept_bytes().min(room));
         let length = loop {

@@ -6,6 +6,8 @@ mod chunks;
 mod entry;
 mod passes;
 mod sequence;
+#[cfg(test)]
+mod tests;
 
 use entry::Builder;
 use sequence::{append, depth};
