@@ -8,6 +8,8 @@ mod pack;
 #[cfg(test)]
 pub mod tests;
 
+use std::ops::Range;
+
 pub use in_place::may_overwrite;
 use life::{Life, Lives};
 use order::Order;
@@ -113,17 +115,19 @@ pub fn all_parts(parts: &[Part]) -> Vec<&Part> {
 }
 
 /// The launches that a part covers.
-pub fn span(part: &Part) -> std::ops::Range<usize> {
-    match part {
-        Part::Launches(range) => range.clone(),
-        Part::Loop { body, .. } => {
-            body.first().map_or(0, |first| span(first).start)..body.last().map_or(0, |last| span(last).end)
+pub fn span(part: &Part) -> Range<usize> {
+    let outermost = |pick: fn(&[Part]) -> Option<&Part>| {
+        let mut part = Some(part);
+        while let Some(Part::Loop { body, .. }) = part {
+            part = pick(body);
         }
-    }
+        if let Some(Part::Launches(range)) = part { range.clone() } else { 0..0 }
+    };
+    outermost(<[Part]>::first).start..outermost(<[Part]>::last).end
 }
 
 /// The arena buffers of a finished program, each with the launches during which it keeps its bytes.
-pub fn residents(schedule: &Schedule, program: &Program) -> Vec<(BufferId, std::ops::Range<usize>)> {
+pub fn residents(schedule: &Schedule, program: &Program) -> Vec<(BufferId, Range<usize>)> {
     let order = Order::new(&mut program.clone(), &schedule.overwrites, false);
     let lives = life::lives(program, &schedule.buffers, &order);
     lives.into_values().filter(|life| life.bytes > 0).map(|life| (life.buffer, life.birth..life.end)).collect()
