@@ -138,29 +138,25 @@ impl Builder<'_> {
         memory::plan(&mut program.clone(), &mut self.buffers, &self.model.overwrites, sharing).workspace
     }
 
-    /// The walk that leaves least to do all at once, and the value that it starts from: the first one too large to
-    /// keep on the way to the largest.
+    /// The walk that leaves least to do all at once, and the value that it starts from.
     fn find_walk<'g>(&mut self, graph: &'g Graph) -> Option<(Walk<'g>, Value)> {
-        let bytes = |value: &Value| graph.ty(*value).bytes();
-        let largest = computed(graph).max_by_key(bytes)?;
-        let (leads_there, large) = (graph.needed_by([largest.node]), bytes(&largest).min(self.storable_bytes()).max(1));
-        let seed = computed(graph).find(|value| leads_there[value.node.index()] && bytes(value) >= large)?;
         let lengths = graph.ids().flat_map(|id| &graph.node(id).results).flat_map(|ty| ty.shape.iter().copied());
         let lengths: BTreeSet<usize> = lengths.filter(|length| (2..=i32::MAX as usize).contains(length)).collect();
         let counter = self.temporary("chunk", Type::new(Dtype::I32, []));
         let mut walks = Vec::new();
-        for (axis, length) in graph.shape(seed).iter().enumerate() {
-            for &items in lengths.iter().rev().filter(|&&items| length.is_multiple_of(items)) {
-                let Some(walk) = Axis::follow(graph, seed, axis, items).and_then(|axis| Walk::new(self, axis)) else {
-                    continue;
-                };
-                let (chunk, _) = walk.chunk(self, Start::Counter(counter), 1);
-                let left = largest_bytes(&chunk).max(largest_bytes(&walk.rest)).saturating_add(walk.kept_bytes());
-                walks.push((left.max(self.storable_bytes() / 4), walk));
+        for seed in seeds(graph, self.storable_bytes()) {
+            for (axis, length) in graph.shape(seed).iter().enumerate() {
+                for &items in lengths.iter().rev().filter(|&&items| length.is_multiple_of(items)) {
+                    let axis = Axis::follow(graph, seed, axis, items);
+                    let Some(walk) = axis.and_then(|axis| Walk::new(self, axis)) else { continue };
+                    let (chunk, _) = walk.chunk(self, Start::Counter(counter), 1);
+                    let left = largest_bytes(&chunk).max(largest_bytes(&walk.rest)).saturating_add(walk.kept_bytes());
+                    walks.push((left.max(self.storable_bytes() / 4), walk, seed));
+                }
             }
         }
         // Among those that do well enough, the first is along the outermost axis, where chunks are contiguous.
-        walks.into_iter().min_by_key(|(left, _)| *left).map(|(_, walk)| (walk, seed))
+        walks.into_iter().min_by_key(|(left, ..)| *left).map(|(_, walk, seed)| (walk, seed))
     }
 
     /// What no chunk changes, a loop over whole chunks, and a shorter last one if there is one.
@@ -191,6 +187,21 @@ impl Builder<'_> {
         }
         Ok(program)
     }
+}
+
+/// Where walks may start: at the first value too large to keep on the way to the largest result of an action, which is
+/// nearly always stored, and on the way to the largest value of all, which may not be.
+fn seeds(graph: &Graph, storable_bytes: usize) -> Vec<Value> {
+    let bytes = |value: &Value| graph.ty(*value).bytes();
+    let results = computed(graph).filter(|value| matches!(graph.node(value.node).op, Op::Act(_)));
+    let seed = |largest: Value| {
+        let (leads_there, large) = (graph.needed_by([largest.node]), bytes(&largest).min(storable_bytes).max(1));
+        computed(graph).find(|value| leads_there[value.node.index()] && bytes(value) >= large)
+    };
+    let largest = [results.max_by_key(bytes), computed(graph).max_by_key(bytes)];
+    let mut seeds: Vec<Value> = largest.into_iter().flatten().filter_map(seed).collect();
+    seeds.dedup();
+    seeds
 }
 
 fn computed(graph: &Graph) -> impl Iterator<Item = Value> {

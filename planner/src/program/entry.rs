@@ -10,7 +10,7 @@ use crate::lower::lower;
 use crate::memory::{in_arena, may_overwrite, visit_launch, visit_program};
 use crate::rewrite::rewrite;
 use crate::schedule::{Launch, Program};
-use crate::{Buffer, BufferId, Dtype, Home, Model, Options, Repeat, ScheduleError, StepId, Target, Type};
+use crate::{Buffer, BufferId, Dtype, Home, Model, Options, Pass, Repeat, ScheduleError, StepId, Target, Type};
 
 /// What every entry is planned from, and the buffers made so far.
 pub struct Builder<'a> {
@@ -86,6 +86,8 @@ impl Builder<'_> {
         for &input in local {
             let Buffer { name, ty, .. } = self.buffers[input.0].clone();
             let saved = self.temporary(format!("{name} (saved)"), ty);
+            let step = self.model.entries.iter().find_map(|entry| carrier(&entry.pass, input)).unwrap_or_default();
+            (before.step, after.step) = (step, step);
             self.copy(before, input, saved);
             self.copy(after, saved, input);
         }
@@ -135,4 +137,10 @@ impl Builder<'_> {
         }
         lower(graph, &mut self.buffers, &self.model.steps, self.target, self.options)
     }
+}
+
+/// The step in which a pass carries an input, if it does.
+fn carrier(pass: &Pass, input: BufferId) -> Option<StepId> {
+    let Pass::Compute(graph) = pass else { return None };
+    graph.roots().find(|&id| passes::written(graph, id) == Some(input)).map(|id| graph.step_of(id))
 }

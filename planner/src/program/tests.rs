@@ -108,3 +108,17 @@ fn a_sum_over_many_times_the_memory_fits() {
         assert!(schedule.memory.workspace <= gib << 30 && schedule.programs[0].launches.len() < 60);
     }
 }
+
+#[test]
+fn an_output_overwrites_its_input_directly_only_where_that_is_safe() {
+    let workspace = |expression: &str| {
+        let text = r#"Plan(
+            inputs: { "a": (shape: [64, 512, 512]) },
+            steps: { "y": Expr("EXPRESSION") },
+            outputs: ["y"],
+            layouts: { "y": (overwrites: "a") },
+        )"#;
+        plan(&text.replace("EXPRESSION", expression), &[], &Options::default()).unwrap().memory.workspace
+    };
+    assert_eq!(["2 * a", "a.T", "a[::-1]", "a @ a"].map(workspace), [0, 128 * MIB, 128 * MIB, 132 * MIB]);
+}
