@@ -9,8 +9,8 @@ use crate::{Action, Gpu, TeamChoice};
 
 /// Columns up to which one thread can rotate them all.
 const UNPAIRED_COLUMNS: usize = 4;
-/// The most rows of a column that a thread of QR holds. Its code grows with their square.
-const UNROLLED_ROWS: usize = 16;
+/// A bound on the code of QR, which has a copy of its step for each row that a thread holds of R.
+const UNROLLED_UPDATES: usize = 768;
 /// Threads that a multiprocessor gives to squads, which leaves each 128 registers.
 const SQUAD_THREADS: usize = 512;
 /// Registers of those that hold part of a column. As many again hold a reflector.
@@ -72,7 +72,7 @@ fn jacobi_fit(problem: &Problem, threads: usize) -> Option<Fit> {
 fn householder_fit(problem: &Problem, rows: usize, columns: usize) -> Option<(usize, Fit)> {
     let &Problem { action, dtype, m, n, .. } = problem;
     let (words, down, across) = (problem.words(), m.div_ceil(rows), n.div_ceil(columns));
-    if down > UNROLLED_ROWS || across > UNROLLED_ROWS {
+    if m.min(n).div_ceil(rows).saturating_mul(down * across) > UNROLLED_UPDATES {
         return None;
     }
     let pivoting = matches!(action, Action::Qr { pivoting: true, .. });
