@@ -4,4 +4,5 @@ mod expressions;
 mod fusion;
 mod random;
 mod routines;
+mod spectral;
 mod spills;
