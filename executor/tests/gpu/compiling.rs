@@ -13,7 +13,7 @@ fn kernel(body: &str) -> Source {
 
 #[test]
 #[ignore = "needs NVRTC"]
-fn resources_show_an_array_in_local_memory() {
+fn nvrtc_reports_an_array_in_local_memory() {
     let plain = cuda::resources(&kernel("x[i] *= 2;"), 90).unwrap();
     assert!((4..32).contains(&plain.registers) && (plain.spill_bytes, plain.stack_bytes) == (0, 0), "{plain:?}");
     let indexed = kernel("double a[100]; for (int k = 0; k < 100; k++) a[k * i % 100] = x[k]; x[0] = a[i];");
@@ -22,7 +22,7 @@ fn resources_show_an_array_in_local_memory() {
 
 #[test]
 #[ignore = "needs NVRTC"]
-fn a_rejected_kernel_or_architecture_is_explained() {
+fn nvrtc_explains_a_rejected_kernel_or_architecture() {
     let error = cuda::resources(&kernel("x[i] = nonsense;"), 90).unwrap_err();
     assert!(matches!(&error, CudaError::Compile { log, .. } if log.contains("nonsense")), "{error}");
     let error = cuda::resources(&kernel(""), 999).unwrap_err();
@@ -47,4 +47,14 @@ fn everything_is_found_but_a_gpu_that_is_not_there() {
     let diagnosis = cuda::diagnose();
     assert!(diagnosis.findings.iter().all(|finding| finding.usable), "{diagnosis}");
     assert!(Device::cuda(4096).unwrap_err().to_string().starts_with("there is no GPU 4096"));
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn nvrtc_compiles_a_loop_the_same_from_the_cache() {
+    for target in ["sm_80", "sm_120"] {
+        let schedule = Plan::parse(DOUBLING).unwrap().schedule_for(target).unwrap();
+        let cubins = cuda::compile(&schedule).unwrap();
+        assert!(cubins != cuda::Cubins::default() && cubins == cuda::compile(&schedule).unwrap());
+    }
 }

@@ -40,8 +40,11 @@ const DOUBLING: &str = r#"Plan(
 
 /// Item `i` is singular in the replay when `clock` is `due[i]`.
 const FAILING: &str = r#"Plan(
-    inputs: { "clock": (shape: [], default: Value(0)), "due": (shape: [4], default: Value("[9, 5, 2, 2]")) },
+    inputs: {
+        "clock": (shape: [], default: Value(0)),
+        "due": (shape: [4], default: Value("[9, 5, 2, 2]")),
+        "sum": (shape: [4, 2, 2], default: Value(0)),
+    },
     steps: { "lu": Getrf(a: "(due - clock)[:, None, None] * eye(2)"), "inverse": Getri(lu: "lu") },
-    outputs: ["inverse"],
-    carry: { "clock": "clock + 1" },
+    carry: { "clock": "clock + 1", "sum": "sum + inverse" },
 )"#;
