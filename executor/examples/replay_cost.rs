@@ -10,10 +10,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 
 use cudarc::driver::{CudaContext, CudaStream, DevicePtr, result, sys};
-use executor::backend::Backend;
 use executor::cuda::{Binding, Gpu, Stream};
-use executor::planner::BufferId;
-use executor::{Device, Dtype, Plan, Run};
+use executor::{Complex64, Device, Element, Plan, Run};
 
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
@@ -49,10 +47,9 @@ fn main() -> Outcome {
     let device = Device::Cuda(gpu);
     looping(&device)?;
     copying(&device, &stream)?;
-    for (dtype, n, batch) in [(Dtype::F64, 32, 16384), (Dtype::F64, 64, 4096), (Dtype::Cf64, 24, 16384)] {
-        layouts(&device, &stream, dtype, n, batch)?;
-    }
-    Ok(())
+    layouts::<f64>(&device, &stream, 32, 16384)?;
+    layouts::<f64>(&device, &stream, 64, 4096)?;
+    layouts::<Complex64>(&device, &stream, 24, 16384)
 }
 
 fn microseconds(work: impl FnOnce() -> Outcome) -> Outcome<f64> {
@@ -133,19 +130,17 @@ fn replaying(gpu: &Gpu, stream: &Arc<CudaStream>) -> Outcome {
 }
 
 fn looping(device: &Device) -> Outcome {
-    // Every element needs the first, so each pass must finish before the next begins.
-    for (label, passes) in [("unrolled", 100), ("conditional node", 1000)] {
+    for (passes, repeat) in [(100, "times: 100"), (1000, "times: 1000"), (1000, r#"while: "r < 999", at_most: 1000"#)] {
         let plan = format!(
             r#"Plan(
                 inputs: {{ "x": (shape: [4096], default: Value(0)) }},
-                carry: {{ "x": "x[::-1] + r" }},
-                repeat: (times: {passes}, index: "r"),
+                carry: {{ "x": "x + r" }},
+                repeat: ({repeat}, index: "r"),
             )"#
         );
         let mut run = Plan::parse(&plan)?.prepare(device)?;
-        let (launches, time) =
-            (run.schedule().programs[0].launches.len(), per_replay(&mut run, 3)? / f64::from(passes));
-        println!("a loop of {passes} passes ({label}) of {launches} small launches: {time:.2} µs a pass");
+        let (launches, time) = (run.schedule().programs[0].launches.len(), per_replay(&mut run, 3)?);
+        println!("a loop ({repeat}) in a plan of {launches} small launches: {:.2} µs a pass", time / f64::from(passes));
     }
     Ok(())
 }
@@ -171,30 +166,26 @@ fn copying(device: &Device, stream: &Arc<CudaStream>) -> Outcome {
 }
 
 /// Column-major matrices with a padded leading dimension, in the caller's memory, behind a table of pointers.
-fn layouts(device: &Device, stream: &Arc<CudaStream>, dtype: Dtype, n: usize, batch: usize) -> Outcome {
+fn layouts<T: Element>(device: &Device, stream: &Arc<CudaStream>, n: usize, batch: usize) -> Outcome {
     const LAYOUT: &str = r#"(order: ColumnMajor, ld: "n + 8", pointers: true)"#;
+    let (dtype, layouts) = (T::DTYPE, format!(r#"layouts: {{ "a": {LAYOUT}, "inverse": {LAYOUT} }}, outputs:"#));
     let plan = |text: &str| Plan::parse(text)?.dtype(dtype).size("n", n).size("batch", batch).prepare(device);
-    let dense = per_replay(&mut plan(INVDET)?, 20)?;
+    let mut dense_run = plan(INVDET)?;
+    let dense = per_replay(&mut dense_run, 20)?;
 
-    let item_bytes = n * (n + 8) * dtype.bytes();
-    let (mut a, inverse) = (stream.alloc_zeros::<u8>(batch * item_bytes)?, stream.alloc_zeros(batch * item_bytes)?);
-    let mut run =
-        plan(&INVDET.replace("outputs:", &format!(r#"layouts: {{ "a": {LAYOUT}, "inverse": {LAYOUT} }}, outputs:"#)))?;
-    let find = |name| run.schedule().buffers.iter().position(|buffer| buffer.name == name).map(BufferId);
-    let ids = [find("a"), find("inverse")].map(|id| id.expect("invdet has both"));
-
-    // The caller's matrices are the plan's default ones, in reverse order.
-    let mut matrices = vec![0; run.schedule().buffers[ids[0].0].bytes()];
-    run.cuda()?.read(ids[0], &mut matrices)?;
-    matrices.resize(batch * item_bytes, 0);
-    stream.memcpy_htod(&matrices, &mut a)?;
+    // The same random numbers, with each line of a matrix padded.
+    let (line_bytes, padding) = (n * dtype.bytes(), vec![0; 8 * dtype.bytes()]);
+    let matrices = dense_run.read_array("a")?;
+    let padded = Vec::from_iter(matrices.bytes().chunks(line_bytes).flat_map(|line| [line, &padding])).concat();
+    let arrays = [stream.clone_htod(&padded)?, stream.alloc_zeros(padded.len())?];
     stream.synchronize()?;
-    let items = [&a, &inverse].map(|array| {
+    let [a, inverse] = arrays.each_ref().map(|array| {
         let start = array.device_ptr(stream).0;
-        Binding::Items((0..batch).rev().map(|item| start + (item * item_bytes) as u64).collect())
+        Binding::Items((0..padded.len() as u64).step_by(padded.len() / batch).map(|offset| start + offset).collect())
     });
+    let mut run = plan(&INVDET.replace("outputs:", &layouts))?;
     // SAFETY: the arrays hold every item, and outlive the run.
-    unsafe { run.cuda()?.bind(ids.into_iter().zip(items)) }?;
+    unsafe { run.bind([run.input::<T>("a")?.with(a), run.output::<T>("inverse")?.with(inverse)]) }?;
     let bound = per_replay(&mut run, 20)?;
     if let Some(failure) = run.take_failure()? {
         return Err(failure.to_string().into());

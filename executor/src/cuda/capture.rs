@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use planner::schedule::Geometry;
+
 use super::CudaError;
 use super::cache::Key;
 use super::compile::{self, Cubins};
 use super::memory::Memory;
 use super::raw::{Blas, Current, Function, GraphNode, Module, OwnedStream, Solver, Stream};
-use super::script::{ALONE, Code, LANES, Loop, Node, Script, Work, sinks};
+use super::script::{ALONE, Argument, Code, LANES, Loop, Node, Script, Work, sinks};
 
 /// What a script needs on the device, apart from memory. It is all made before any capture begins.
 #[derive(Debug, Default)]
@@ -128,17 +130,21 @@ impl Recorder<'_> {
         }
     }
 
-    fn repeat(&self, Loop { body, counter, passes, condition, parts, kernels }: &Loop) -> Result<(), CudaError> {
+    fn repeat(
+        &self,
+        Loop { body, counters, first, passes, condition, parts, kernels }: &Loop,
+    ) -> Result<(), CudaError> {
         let Self { cuda, toolkit, memory, stream, depth } = *self;
-        let [begin_loop, end_pass] = kernels.map(|kernel| &toolkit.functions[kernel]);
-        let (flag, counter) = (cuda.loop_flag(stream)?, memory.pointer(*counter));
+        let [begin_loop, end_turn] = kernels.map(|kernel| &toolkit.functions[kernel]);
+        let geometry = Geometry { threads: counters.len(), ..ALONE };
+        let (flag, counters) = (cuda.loop_flag(stream)?, memory.value(Argument::Counter(counters.start)));
         let condition = condition.map_or(0, |condition| memory.pointer(condition));
         let inner = Self { stream: toolkit.loop_streams[depth].get(), depth: depth + 1, ..*self };
-        cuda.launch(stream, begin_loop, ALONE, &[flag, counter])?;
+        cuda.launch(stream, begin_loop, geometry, &[flag, counters, *first as u64])?;
         cuda.repeat_while(stream, flag, inner.stream, || {
             inner.nodes(body)?;
-            let values = [flag, counter, *passes as u64, condition, memory.status, (*parts).into()];
-            cuda.launch(inner.stream, end_pass, ALONE, &values)
+            let values = [flag, counters, *passes as u64, condition, memory.status, (*parts).into()];
+            cuda.launch(inner.stream, end_turn, geometry, &values)
         })
     }
 }

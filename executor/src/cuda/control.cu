@@ -3,18 +3,19 @@
 // The driver supplies it when the module is loaded.
 extern "C" __device__ void cudaGraphSetConditional(u64 flag, unsigned value);
 
-extern "C" __global__ void begin_loop(u64 flag, int* counter) {
-  *counter = 0;
-  cudaGraphSetConditional(flag, 1);
+// These two have a thread for each pass of a turn, and so for each counter.
+extern "C" __global__ void begin_loop(u64 flag, unsigned* counters, unsigned first) {
+  counters[threadIdx.x] = first + threadIdx.x;
+  if (threadIdx.x == 0) cudaGraphSetConditional(flag, 1);
 }
 
 // `condition` is null in a counted loop.
-extern "C" __global__ void end_pass(u64 flag, int* counter, u64 passes, const bool* condition, Status* status, unsigned parts) {
-  const unsigned done = *counter + 1u;
-  const bool again = done < passes && (!condition || *condition);
-  *counter = done;
-  status->epoch += parts;
-  cudaGraphSetConditional(flag, again);
+extern "C" __global__ void end_turn(u64 flag, unsigned* counters, unsigned passes, const bool* condition, Status* status, unsigned parts) {
+  const bool goes_on = !condition || *condition;
+  const unsigned next = counters[threadIdx.x] += blockDim.x;
+  if (threadIdx.x) return;
+  atomicAdd(&status->epoch, parts);
+  cudaGraphSetConditional(flag, goes_on && next < passes);
 }
 
 extern "C" __global__ void count_replay(Status* status) { end_replay(status); }

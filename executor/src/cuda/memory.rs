@@ -8,7 +8,7 @@ use planner::{Buffer, BufferId, Home};
 use super::CudaError;
 use super::binding::{Binding, Supplied, refuse, table_length};
 use super::raw::{Allocation, Current, Stream};
-use super::script::{Argument, MOST_UNROLLED};
+use super::script::Argument;
 use super::status::Record;
 use crate::Error;
 
@@ -18,7 +18,7 @@ pub struct Memory {
     /// What kernels are passed for each buffer: the address of element 0, or of the table.
     pointers: Vec<u64>,
     pub arena: u64,
-    /// The status, then the integers from 0 to [`MOST_UNROLLED`].
+    /// The status, then the script's counters.
     pub status: u64,
     /// The run's own table for each buffer that has one.
     tables: BTreeMap<BufferId, u64>,
@@ -41,7 +41,13 @@ pub fn array_bytes(buffers: &[Buffer], supplied: &Supplied) -> usize {
 
 impl Memory {
     /// Allocates and zeroes what the caller has not supplied.
-    pub fn new(cuda: &Current, stream: Stream, schedule: &Schedule, supplied: Supplied) -> Result<Self, Error> {
+    pub fn new(
+        cuda: &Current,
+        stream: Stream,
+        schedule: &Schedule,
+        counters: usize,
+        supplied: Supplied,
+    ) -> Result<Self, Error> {
         supplied.check(schedule)?;
         let arena_bytes = if supplied.workspace.is_some() { 0 } else { schedule.memory.workspace };
         let needed = array_bytes(&schedule.buffers, &supplied).saturating_add(arena_bytes);
@@ -56,10 +62,10 @@ impl Memory {
             Ok::<_, Error>(allocations.push_mut(allocation).address())
         };
 
-        let numbers: Vec<i32> = (0..=MOST_UNROLLED as i32).collect();
-        let constants = [bytemuck::bytes_of(&Record::NEW), bytemuck::cast_slice(&numbers)].concat();
-        let status = allocate(constants.len())?;
-        cuda.upload(stream, status, &constants)?;
+        let numbers: Vec<i32> = (0..counters as i32).collect();
+        let first_bytes = [bytemuck::bytes_of(&Record::NEW), bytemuck::cast_slice(&numbers)].concat();
+        let status = allocate(first_bytes.len())?;
+        cuda.upload(stream, status, &first_bytes)?;
         let arena = supplied.workspace.map_or_else(|| allocate(arena_bytes), |(address, _)| Ok(address))?;
 
         let (mut pointers, mut tables, mut starts) =
@@ -113,7 +119,7 @@ impl Memory {
             Argument::Value(value) => value,
             Argument::Status => self.status,
             Argument::Buffer(buffer, offset) => self.pointer(buffer).wrapping_add_signed(offset),
-            Argument::Pass(pass) => self.status + (size_of::<Record>() + pass * size_of::<i32>()) as u64,
+            Argument::Counter(index) => self.status + (size_of::<Record>() + index * size_of::<i32>()) as u64,
         }
     }
 

@@ -5,7 +5,7 @@ use std::mem::offset_of;
 use super::CudaError;
 use super::capture::Recorder;
 use super::raw::{Event, Executable};
-use super::script::{Loop, Node, Work};
+use super::script::{Argument, Loop, Node, Work};
 use super::status::Record;
 
 /// Replays the nodes once, and adds each one's microseconds to those of its launch.
@@ -61,25 +61,28 @@ impl Profiler<'_> {
         Ok(())
     }
 
-    /// Does what the kernels `begin_loop` and `end_pass` do in a graph.
+    /// Does what the kernels `begin_loop` and `end_turn` do in a graph.
     fn repeat(&self, inner: &Loop, body: &[Timed], times: &mut [f64]) -> Result<(), CudaError> {
         let Recorder { cuda, stream, memory, .. } = self.recorder;
-        let (counter, epoch) = (memory.pointer(inner.counter), memory.status + offset_of!(Record, epoch) as u64);
-        let store = |address, value: u32| cuda.upload(stream, address, &value.to_le_bytes());
-        store(counter, 0)?;
-        for done in 1..=inner.passes {
-            self.run(body, times)?;
-            let (mut moment, mut again) = ([0; 4], [1]);
-            cuda.download(stream, epoch, &mut moment)?;
-            store(epoch, u32::from_le_bytes(moment).wrapping_add(inner.parts))?;
-            store(counter, done as u32)?;
-            if let Some(condition) = inner.condition {
-                cuda.download(stream, memory.pointer(condition), &mut again)?;
+        let (width, epoch) = (inner.counters.len(), memory.status + offset_of!(Record, epoch) as u64);
+        let (mut next, mut goes_on, mut moment) = (inner.first, [1], [0; 4]);
+        loop {
+            let counters = Vec::from_iter((next..next + width).map(|pass| pass as u32));
+            cuda.upload(
+                stream,
+                memory.value(Argument::Counter(inner.counters.start)),
+                bytemuck::cast_slice(&counters),
+            )?;
+            if goes_on == [0] || next >= inner.passes {
+                return Ok(());
             }
-            if again == [0] {
-                break;
+            self.run(body, times)?;
+            next += width;
+            cuda.download(stream, epoch, &mut moment)?;
+            cuda.upload(stream, epoch, &u32::from_le_bytes(moment).wrapping_add(inner.parts).to_le_bytes())?;
+            if let Some(condition) = inner.condition {
+                cuda.download(stream, memory.pointer(condition), &mut goes_on)?;
             }
         }
-        Ok(())
     }
 }

@@ -63,7 +63,7 @@ impl Run {
         let mut run = Self {
             programs: programs.collect(),
             toolkit,
-            memory: Memory::new(&cuda, own_stream.get(), schedule, supplied)?,
+            memory: Memory::new(&cuda, own_stream.get(), schedule, script.counters, supplied)?,
             staging: Staging::default(),
             mailbox: Mailbox::new(&cuda, size_of::<Record>())?,
             polling: false,

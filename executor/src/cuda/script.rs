@@ -9,9 +9,12 @@ use planner::{Action, BufferId};
 use super::vendor::Call;
 use super::{CudaError, source};
 
-/// A counted loop is written out pass by pass if that takes no more nodes than this. Its passes then need no
-/// kernel between them, but each node adds to the time to prepare.
-pub const MOST_UNROLLED: usize = 512;
+/// Passes of a counted loop are written out one after another up to about this many nodes. On an H100 a turn of a
+/// conditional node costs 4.6 µs more than the 1.8 µs of a small kernel, and each node adds to the time to prepare.
+const MOST_UNROLLED: usize = 128;
+
+/// The first of the run's counters always hold their own index. Those after them belong to loops.
+const FIXED_COUNTERS: usize = 2 * MOST_UNROLLED;
 
 /// How many vendor's calls can run at once. Each lane has its own handles.
 pub const LANES: usize = 8;
@@ -29,6 +32,8 @@ pub struct Script {
     pub kernels: Vec<Code>,
     /// The nodes of each program.
     pub programs: Vec<Vec<Node>>,
+    /// How many `i32` counters the run needs. Each starts as its own index.
+    pub counters: usize,
 }
 
 /// A kernel to compile.
@@ -56,16 +61,19 @@ pub enum Work {
     Loop(Loop),
 }
 
-/// A [`Part::Loop`] that stays a loop.
+/// The passes of a [`Part::Loop`] that a conditional node makes.
 #[derive(Debug)]
 pub struct Loop {
+    /// One turn, which is a pass for each of the counters.
     pub body: Vec<Node>,
-    pub counter: BufferId,
+    pub counters: Range<usize>,
+    /// How many passes were made ahead of the node.
+    pub first: usize,
     pub passes: usize,
     pub condition: Option<BufferId>,
-    /// How many part numbers a pass uses, and so adds to the status's epoch.
+    /// How many part numbers a turn uses, and so adds to the status's epoch.
     pub parts: u32,
-    /// The kernels `begin_loop` and `end_pass`.
+    /// The kernels `begin_loop` and `end_turn`.
     pub kernels: [usize; 2],
 }
 
@@ -76,8 +84,8 @@ pub enum Argument {
     Status,
     /// A buffer's pointer, moved by some bytes.
     Buffer(BufferId, i64),
-    /// The address of an `i32` that always holds this number, standing for the counter of an unrolled loop.
-    Pass(usize),
+    /// The address of one of the run's counters. It stands for a loop's buffer, so that passes can differ in it.
+    Counter(usize),
 }
 
 impl Script {
@@ -87,14 +95,14 @@ impl Script {
         // Replays are counted only to date a failure.
         let clocked = stages.any(|stage| matches!(stage.action, Action::Report(_)));
 
-        let mut kernels = HashMap::new();
+        let (mut kernels, mut counters) = (HashMap::new(), FIXED_COUNTERS);
         let programs = schedule.programs.iter().map(|program| {
-            let (generated, unrolled) = Default::default();
-            Writer { schedule, program, kernels: &mut kernels, generated, unrolled, parts: 0 }.program(clocked)
+            let (kernels, counters, (generated, counter_of)) = (&mut kernels, &mut counters, Default::default());
+            Writer { schedule, program, kernels, counters, generated, counter_of, parts: 0 }.program(clocked)
         });
         let programs = programs.collect::<Result<_, _>>()?;
         let in_order: BTreeMap<usize, Code> = kernels.into_iter().map(|(code, index)| (index, code)).collect();
-        Ok(Self { kernels: in_order.into_values().collect(), programs })
+        Ok(Self { kernels: in_order.into_values().collect(), programs, counters })
     }
 }
 
@@ -140,10 +148,11 @@ struct Writer<'a> {
     schedule: &'a Schedule,
     program: &'a Program,
     kernels: &'a mut HashMap<Code, usize>,
+    counters: &'a mut usize,
     /// The kernel and parameters of each launch met so far.
     generated: HashMap<usize, (usize, Vec<BufferId>)>,
-    /// The present value of the counters of unrolled loops.
-    unrolled: HashMap<BufferId, usize>,
+    /// The counter that now stands for each loop's buffer.
+    counter_of: HashMap<BufferId, usize>,
     /// Stretches of launches written so far.
     parts: u32,
 }
@@ -171,48 +180,60 @@ impl Writer<'_> {
     }
 
     fn parts(&mut self, parts: &[Part], list: &mut List) -> Result<(), CudaError> {
-        for part in parts {
-            match *part {
-                Part::Launches(ref range) => self.launches(range.clone(), list)?,
-                Part::Loop { ref body, counter, passes, .. } if self.unrolled_nodes(part).is_some() => {
-                    for pass in 0..passes {
-                        self.unrolled.insert(counter, pass);
-                        self.parts(body, list)?;
-                    }
-                    self.unrolled.insert(counter, passes);
-                }
-                Part::Loop { ref body, counter, passes, condition } => {
-                    self.unrolled.remove(&counter);
-                    let (mut inner, before) = (List::default(), self.parts);
-                    self.parts(body, &mut inner)?;
-                    let (parts, kernels) =
-                        (self.parts - before, ["begin_loop", "end_pass"].map(|name| self.control(name)));
-                    list.push_last(Work::Loop(Loop { body: inner.nodes, counter, passes, condition, parts, kernels }));
-                }
-            }
+        parts.iter().try_for_each(|part| match *part {
+            Part::Launches(ref range) => self.launches(range.clone(), list),
+            Part::Loop { ref body, counter, passes, condition } => self.repeat(body, counter, passes, condition, list),
+        })
+    }
+
+    fn repeat(
+        &mut self,
+        body: &[Part],
+        counter: BufferId,
+        passes: usize,
+        condition: Option<BufferId>,
+        list: &mut List,
+    ) -> Result<(), CudaError> {
+        let counted = condition.is_none();
+        let width = self.unrolled_nodes(body).filter(|_| counted).map_or(1, |nodes| MOST_UNROLLED / nodes.max(1));
+        let first = if counted && passes < 2 * width { passes } else { passes % width };
+        let write_passes = |writer: &mut Self, mut counters: Range<usize>, list: &mut List| {
+            counters.try_for_each(|index| {
+                writer.counter_of.insert(counter, index);
+                writer.parts(body, list)
+            })
+        };
+        write_passes(self, 0..first, list)?;
+        // Launches after the loop read how many passes it made.
+        let mut made = first;
+        if first < passes {
+            let (counters, mut inner, before) = (*self.counters..*self.counters + width, List::default(), self.parts);
+            (made, *self.counters) = (counters.start, counters.end);
+            write_passes(self, counters.clone(), &mut inner)?;
+            let (parts, kernels) = (self.parts - before, ["begin_loop", "end_turn"].map(|name| self.control(name)));
+            list.push_last(Work::Loop(Loop { body: inner.nodes, counters, first, passes, condition, parts, kernels }));
         }
+        self.counter_of.insert(counter, made);
         Ok(())
     }
 
-    /// About how many nodes a part makes with all its loops unrolled, if they can and should be.
-    fn unrolled_nodes(&self, part: &Part) -> Option<usize> {
-        // What a call of cuSOLVER makes varies with the size. Those that make many are too slow to gain.
+    /// About how many nodes some parts make with all their loops written out, if that is few enough.
+    fn unrolled_nodes(&self, parts: &[Part]) -> Option<usize> {
+        // What a library's call makes varies with the size. Those that make many are too slow to gain.
         const NODES_PER_CALL: usize = 8;
-        let nodes = match part {
-            Part::Launches(range) => {
-                let each = self.program.launches[range.clone()].iter().map(|launch| match launch.engine {
-                    Engine::Vendor(Vendor { batched: false }) => NODES_PER_CALL.saturating_mul(launch.kernel.items()),
-                    Engine::Vendor(_) => NODES_PER_CALL,
-                    _ => 1,
-                });
-                each.fold(0, usize::saturating_add)
-            }
-            Part::Loop { body, passes, condition: None, .. } => {
-                body.iter().map(|part| self.unrolled_nodes(part)).sum::<Option<usize>>()?.max(1).checked_mul(*passes)?
-            }
-            Part::Loop { .. } => return None,
+        let of_launch = |launch: &Launch| match launch.engine {
+            Engine::Vendor(Vendor { batched: false }) => NODES_PER_CALL.saturating_mul(launch.kernel.items()),
+            Engine::Vendor(_) => NODES_PER_CALL,
+            _ => 1,
         };
-        (nodes <= MOST_UNROLLED).then_some(nodes)
+        let of_part = |part: &Part| match part {
+            Part::Launches(range) => {
+                self.program.launches[range.clone()].iter().map(of_launch).try_fold(0, usize::checked_add)
+            }
+            Part::Loop { body, passes, condition: None, .. } => self.unrolled_nodes(body)?.checked_mul(*passes),
+            Part::Loop { .. } => None,
+        };
+        parts.iter().try_fold(0, |sum, part| of_part(part)?.checked_add(sum).filter(|&sum| sum <= MOST_UNROLLED))
     }
 
     fn launches(&mut self, range: Range<usize>, list: &mut List) -> Result<(), CudaError> {
@@ -257,8 +278,8 @@ impl Writer<'_> {
             self.generate(launch, false);
         }
         let (kernel, parameters) = &self.generated[&launch];
-        let pointers = parameters.iter().map(|&buffer| match self.unrolled.get(&buffer) {
-            Some(&pass) => Argument::Pass(pass),
+        let pointers = parameters.iter().map(|&buffer| match self.counter_of.get(&buffer) {
+            Some(&counter) => Argument::Counter(counter),
             None => Argument::Buffer(buffer, 0),
         });
         let arguments = [Argument::Status, Argument::Value(self.parts.into())].into_iter().chain(pointers).collect();
@@ -324,6 +345,31 @@ impl Lanes {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// The counter of each pass outside the conditional node, and that node's first pass and passes in a turn.
+    fn written(repeat: &str) -> (Vec<usize>, Option<(usize, usize)>) {
+        let plan = format!(r#"Plan(inputs: {{ "x": (shape: [4096]) }}, carry: {{ "x": "x + r" }}, repeat: {repeat})"#);
+        let schedule = crate::Plan::parse(&plan).unwrap().schedule_for("sm_90").unwrap();
+        let (mut counters, mut conditional) = (Vec::new(), None);
+        for node in &Script::new(&schedule).unwrap().programs[0] {
+            match &node.work {
+                Work::Kernel { arguments, .. } => counters.extend(arguments.iter().filter_map(|argument| {
+                    if let Argument::Counter(counter) = argument { Some(*counter) } else { None }
+                })),
+                Work::Loop(inner) => conditional = Some((inner.first, inner.counters.len())),
+                _ => {}
+            }
+        }
+        (counters, conditional)
+    }
+
+    #[test]
+    fn counted_loops_are_unrolled_wholly_or_into_long_turns() {
+        assert_eq!(written(r#"(times: 255, index: "r")"#), (Vec::from_iter(0..255), None));
+        assert_eq!(written(r#"(times: 256, index: "r")"#), (vec![], Some((0, 128))));
+        assert_eq!(written(r#"(times: 1283, index: "r")"#), (vec![0, 1, 2], Some((3, 128))));
+        assert_eq!(written(r#"(while: "r < 5", at_most: 9, index: "r")"#).1, Some((0, 1)));
+    }
 
     /// The lane of each launch, and what it comes after. Those in `plain` need no lane.
     fn assigned(after: &[&[usize]], plain: &[usize]) -> Vec<(usize, Vec<usize>)> {

@@ -14,8 +14,8 @@ const PRODUCT: &str = r#"Plan(
 )"#;
 
 const COPY: &str = r#"Plan(
-    sizes: { "n": 1 },
-    inputs: { "x": (shape: ["n"], dtype: i32) },
+    sizes: { "rows": 1, "n": 1 },
+    inputs: { "x": (shape: ["rows", "n"], dtype: i32) },
     steps: { "y": Expr("x + 1") },
     outputs: ["y"],
 )"#;
@@ -24,7 +24,7 @@ const COPY: &str = r#"Plan(
 #[ignore = "needs a GPU"]
 fn arrays_of_every_length_arrive_whole() {
     let (_shared, device) = (share_gpu(), device());
-    for n in [0, 1, (2 << 20) - 1, 2 << 20, (2 << 20) + 1, 4 << 20, 11_000_003] {
+    for n in [0, 1, (1 << 20) - 1, 1 << 20, (1 << 20) + 1, 11_000_003] {
         let mut run = Plan::parse(COPY).unwrap().size("n", n as usize).prepare(&device).unwrap();
         let (x, y) = (run.input("x").unwrap(), run.output("y").unwrap());
         let mut elements = Vec::from_iter(0..n);
@@ -38,14 +38,14 @@ fn arrays_of_every_length_arrive_whole() {
 fn runs_and_refusals_leave_memory_as_it_was() {
     let (_alone, device) = (GPU.write().unwrap_or_else(PoisonError::into_inner), device());
     let free_bytes = || device.gpu().unwrap().free_bytes().unwrap();
-    let n = device.gpu().unwrap().free_bytes().unwrap() / 6;
+    let n = free_bytes() / 6000;
     let cycle = || {
         for text in [DOUBLING, PRODUCT] {
             prepare(text).replay().unwrap();
         }
         // Either array would fit, and both do not.
-        let error = Plan::parse(COPY).unwrap().size("n", n).prepare(&device).unwrap_err();
-        assert!(matches!(error, Error::OutOfMemory { memory: "GPU", needed, .. } if needed >= 8 * n), "{error}");
+        let error = Plan::parse(COPY).unwrap().size("rows", 1000).size("n", n).prepare(&device).unwrap_err();
+        assert!(matches!(error, Error::OutOfMemory { memory: "GPU", needed, .. } if needed >= 8000 * n), "{error}");
     };
     cycle();
     let before = free_bytes();

@@ -20,8 +20,8 @@ fn profile(run: &mut Run) {
 #[ignore = "needs a GPU"]
 fn counted_loops_number_their_passes() {
     let _shared = share_gpu();
-    // The first two are unrolled. The sum over the batch keeps the loop from running inside one kernel.
-    for passes in [1, 7, 2000] {
+    // Unrolled wholly, and with and without passes left over. The sum keeps the loop from running inside one kernel.
+    for passes in [1, 7, 1344, 2003] {
         let mut run = prepare(&format!(
             r#"Plan(
                 inputs: {{ "x": (shape: [100000], default: Value(1)), "total": (shape: [], default: Value(0)) }},

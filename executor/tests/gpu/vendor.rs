@@ -25,6 +25,8 @@ enum Values {
     Random,
     /// Well-conditioned in either triangle, and positive definite.
     Dominant,
+    /// The same with its rows rotated, so that every way of measuring size picks the same pivots.
+    Rotated,
     Identity,
 }
 
@@ -106,7 +108,9 @@ impl Branches {
     }
 
     fn getrf(&mut self, shape @ [m, n]: [usize; 2]) {
-        let (a, after) = self.copy(format!("getrf {shape:?}"), shape, Columns, Values::Random);
+        // cuBLAS's complex pivots are not always LAPACK's.
+        let values = if self.dtype.is_complex() && self.batched && m == n { Values::Rotated } else { Values::Random };
+        let (a, after) = self.copy(format!("getrf {shape:?}"), shape, Columns, values);
         let results = [Some(a), self.integers("pivots", &[m.min(n)]), None, None, self.integers("getrf info", &[])];
         self.call(Action::Getrf { exact: true }, &[a], &results, after);
     }
@@ -127,7 +131,7 @@ impl Branches {
     /// The first program runs the branches once, and the second too often to be unrolled.
     fn schedule(&mut self, gpu: &cuda::Gpu) -> Verified {
         let (once, counter) = (vec![Part::Launches(0..self.launches.len())], self.in_arena(Type::new(Dtype::I32, [])));
-        let looped = vec![Part::Loop { body: once.clone(), counter, passes: 70, condition: None }];
+        let looped = vec![Part::Loop { body: once.clone(), counter, passes: 20, condition: None }];
         let program = |parts| Program { signature: Signature::default(), launches: self.launches.clone(), parts };
         let schedule = Schedule {
             target: Target::Cuda(gpu.facts().clone()),
@@ -191,12 +195,13 @@ impl Branches {
 
 fn generate(Buffer { ty, .. }: &Buffer, values: Values, seed: u64) -> Vec<u8> {
     let (mut random, n, mut bytes) = (rand_pcg::Pcg64::seed_from_u64(seed), ty.shape[1], Vec::new());
+    let shift = if matches!(values, Values::Rotated) { 3 } else { 0 };
     for at in 0..ty.elements() {
         for is_real in [true, false].into_iter().take(1 + usize::from(ty.dtype.is_complex())) {
-            let x: f64 = match (values, at % n == at / n % n) {
+            let x: f64 = match (values, at % n == (at / n + shift) % n) {
                 (Values::Random, _) => random.random_range(-1.0..1.0),
-                (Values::Dominant, false) => random.random_range(-1.0..1.0) / n as f64,
-                (Values::Dominant, true) if is_real => random.random_range(2.0..3.0),
+                (Values::Dominant | Values::Rotated, false) => random.random_range(-1.0..1.0) / n as f64,
+                (Values::Dominant | Values::Rotated, true) if is_real => random.random_range(2.0..3.0),
                 (Values::Identity, true) if is_real => 1.0,
                 _ => 0.0,
             };

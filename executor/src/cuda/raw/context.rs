@@ -142,6 +142,10 @@ impl Drop for Current {
 }
 
 impl Current {
+    pub(super) fn context(&self) -> &Context {
+        &self.context
+    }
+
     pub(super) fn handle(&self) -> CUcontext {
         self.context.0.handle
     }

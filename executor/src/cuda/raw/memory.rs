@@ -3,6 +3,7 @@
 use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::slice;
+use std::sync::Mutex;
 
 use bytemuck::Pod;
 use cudarc::driver::sys::{self, CUdeviceptr, CUresult};
@@ -104,10 +105,16 @@ impl Mailbox {
     }
 
     fn send(&mut self, cuda: &Current, stream: Stream, to: u64, from: &[u8]) -> Result<(), CudaError> {
-        copy_in_parallel(&mut self.contents(cuda)?[..from.len()], from);
+        self.contents(cuda)?[..from.len()].copy_from_slice(from);
         // SAFETY: it fits, and `contents` waits for the event.
         unsafe { driver!(cuMemcpyHtoDAsync_v2(to, self.memory.handle, from.len(), stream.handle())) }?;
         cuda.mark(stream, &self.copied)
+    }
+
+    fn fetch(&mut self, cuda: &Current, stream: Stream, from: u64, to: &mut [u8]) -> Result<(), CudaError> {
+        self.request(cuda, stream, from, to.len())?;
+        to.copy_from_slice(&self.contents(cuda)?[..to.len()]);
+        Ok(())
     }
 
     fn contents(&mut self, cuda: &Current) -> Result<&mut [u8], CudaError> {
@@ -117,53 +124,61 @@ impl Mailbox {
     }
 }
 
-/// Copies large arrays through two mailboxes: the host's threads work on one while the device works on the other.
-/// The driver stages pageable memory too, but on one thread, which is slower than the bus.
+/// Copies large arrays on several threads, each through a mailbox of its own. The driver stages pageable memory
+/// too, but on one thread, which is several times slower than the bus.
 #[derive(Debug, Default)]
-pub struct Staging(Option<[Mailbox; 2]>);
+pub struct Staging(Vec<Mailbox>);
 
 impl Staging {
-    const SLICE_BYTES: usize = 8 << 20;
-
-    /// The mailboxes, if a copy is long enough to gain from them and the host can lock their pages.
-    fn mailboxes(&mut self, cuda: &Current, bytes: usize) -> Option<&mut [Mailbox; 2]> {
-        if bytes < Self::SLICE_BYTES {
-            return None;
-        }
-        if self.0.is_none() {
-            let new = || Mailbox::new(cuda, Self::SLICE_BYTES).ok();
-            self.0 = Some([new()?, new()?]);
-        }
-        self.0.as_mut()
-    }
+    const SLICE_BYTES: usize = 2 << 20;
+    const MOST_THREADS: usize = 12;
 
     /// As [`Current::upload`].
     pub fn upload(&mut self, cuda: &Current, stream: Stream, to: u64, from: &[u8]) -> Result<(), CudaError> {
-        let Some(mailboxes) = self.mailboxes(cuda, from.len()) else { return cuda.upload(stream, to, from) };
-        for (index, slice) in from.chunks(Self::SLICE_BYTES).enumerate() {
-            mailboxes[index % 2].send(cuda, stream, to + (index * Self::SLICE_BYTES) as u64, slice)?;
+        if !self.is_worthwhile(cuda, from.len()) {
+            return cuda.upload(stream, to, from);
         }
-        cuda.synchronize(stream)
+        let slices = from.chunks(Self::SLICE_BYTES);
+        self.share(cuda, stream, to, slices, |mailbox, cuda, to, slice| mailbox.send(cuda, stream, to, slice))
     }
 
     /// As [`Current::download`].
     pub fn download(&mut self, cuda: &Current, stream: Stream, from: u64, to: &mut [u8]) -> Result<(), CudaError> {
-        let bytes = to.len();
-        let Some(mailboxes) = self.mailboxes(cuda, bytes) else { return cuda.download(stream, from, to) };
-        mailboxes[0].request(cuda, stream, from, Self::SLICE_BYTES)?;
-        for (index, slice) in to.chunks_mut(Self::SLICE_BYTES).enumerate() {
-            let next = (index + 1) * Self::SLICE_BYTES;
-            if next < bytes {
-                let length = Self::SLICE_BYTES.min(bytes - next);
-                mailboxes[(index + 1) % 2].request(cuda, stream, from + next as u64, length)?;
-            }
-            copy_in_parallel(slice, &mailboxes[index % 2].contents(cuda)?[..slice.len()]);
+        if !self.is_worthwhile(cuda, to.len()) {
+            return cuda.download(stream, from, to);
         }
-        Ok(())
+        let slices = to.chunks_mut(Self::SLICE_BYTES);
+        self.share(cuda, stream, from, slices, |mailbox, cuda, from, slice| mailbox.fetch(cuda, stream, from, slice))
     }
-}
 
-fn copy_in_parallel(to: &mut [u8], from: &[u8]) {
-    const SHARE_BYTES: usize = 256 << 10;
-    to.par_chunks_mut(SHARE_BYTES).zip(from.par_chunks(SHARE_BYTES)).for_each(|(to, from)| to.copy_from_slice(from));
+    /// Gets as many mailboxes as a copy can keep busy, or as the host will lock pages for.
+    fn is_worthwhile(&mut self, cuda: &Current, bytes: usize) -> bool {
+        let slices = bytes / Self::SLICE_BYTES;
+        if slices < 2 {
+            return false;
+        }
+        let wanted = slices.min(Self::MOST_THREADS).min(rayon::current_num_threads());
+        let more = (self.0.len()..wanted).map_while(|_| Mailbox::new(cuda, Self::SLICE_BYTES).ok());
+        self.0.extend(more);
+        self.0.len() > 1
+    }
+
+    fn share<Slice>(
+        &mut self,
+        cuda: &Current,
+        stream: Stream,
+        address: u64,
+        slices: impl Iterator<Item = Slice> + Send,
+        copy: impl Fn(&mut Mailbox, &Current, u64, Slice) -> Result<(), CudaError> + Sync,
+    ) -> Result<(), CudaError> {
+        // Otherwise every thread would spin for as long as the earlier work runs.
+        cuda.synchronize(stream)?;
+        let (context, queue) = (cuda.context(), Mutex::new((address..).step_by(Self::SLICE_BYTES).zip(slices)));
+        let next = || queue.lock().ok()?.next();
+        self.0.par_iter_mut().try_for_each(|mailbox| {
+            let cuda = context.enter()?;
+            std::iter::from_fn(next).try_for_each(|(address, slice)| copy(mailbox, &cuda, address, slice))
+        })?;
+        cuda.synchronize(stream)
+    }
 }
