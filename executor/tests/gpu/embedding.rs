@@ -59,7 +59,8 @@ fn inverting(layouts: &str) -> String {
 
 const MATRICES: [f64; 8] = [1.0, 2.0, 0.0, 4.0, 2.0, 0.0, 1.0, 1.0];
 const INVERSES: [f64; 8] = [1.0, -0.5, 0.0, 0.25, 0.5, 0.0, -0.5, 1.0];
-const GAP: f64 = -77.0;
+/// No byte of it is 0 or 1, so even a `bool` written over it shows.
+const GAP: f64 = -77.7;
 
 #[test]
 #[ignore = "needs a GPU"]

@@ -24,7 +24,7 @@ const COPY: &str = r#"Plan(
 #[ignore = "needs a GPU"]
 fn arrays_of_every_length_arrive_whole() {
     let (_shared, device) = (share_gpu(), device());
-    for n in [0, 1, (1 << 20) - 1, 1 << 20, (1 << 20) + 1, 11_000_003] {
+    for n in [0, 1, (2 << 20) - 1, 2 << 20, (2 << 20) + 1, 11_000_003] {
         let mut run = Plan::parse(COPY).unwrap().size("n", n as usize).prepare(&device).unwrap();
         let (x, y) = (run.input("x").unwrap(), run.output("y").unwrap());
         let mut elements = Vec::from_iter(0..n);

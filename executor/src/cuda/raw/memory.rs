@@ -130,7 +130,7 @@ impl Mailbox {
 pub struct Staging(Vec<Mailbox>);
 
 impl Staging {
-    const SLICE_BYTES: usize = 2 << 20;
+    const SLICE_BYTES: usize = 4 << 20;
     const MOST_THREADS: usize = 12;
 
     /// As [`Current::upload`].
