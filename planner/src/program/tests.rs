@@ -120,5 +120,5 @@ fn an_output_overwrites_its_input_directly_only_where_that_is_safe() {
         )"#;
         plan(&text.replace("EXPRESSION", expression), &[], &Options::default()).unwrap().memory.workspace
     };
-    assert_eq!(["2 * a", "a.T", "a[::-1]", "a @ a"].map(workspace), [0, 128 * MIB, 128 * MIB, 132 * MIB]);
+    assert_eq!(["2 * a", "a.T", "a[::-1]", "a @ a"].map(|y| workspace(y) / MIB), [0, 128, 128, 132]);
 }
