@@ -5,13 +5,11 @@
 use faer::reborrow::{Reborrow, ReborrowMut};
 use faer::{Accum, Conj, MatMut, MatRef, Par};
 
+use crate::base::{self, BASE};
 use crate::matrix::Target;
 use crate::scalar::Scalar;
 use crate::simd::vectorized;
-use crate::{LANES, small};
 
-/// The order at which recursion stops.
-pub const BASE: usize = 16;
 /// The fewest multiply-adds that are worth sharing with another thread.
 const SHARED_WORK: usize = 1 << 20;
 
@@ -92,77 +90,22 @@ pub fn solve<T: Scalar>((a, conj): Factor<T>, triangle: Triangle, x: MatMut<T>, 
         solve((first, conj), triangle, known.rb_mut(), threads);
         gemm(rest.rb_mut(), Accum::Add, (coupling, conj), (known.rb(), Conj::No), threads);
         solve((second, conj), triangle, rest, threads);
-    } else if k < 4 {
-        vectorized(
-            #[inline(always)]
-            || solve_base::<T, 1>((a, conj), triangle, x),
-        );
     } else {
         vectorized(
             #[inline(always)]
-            || solve_base::<T, LANES>((a, conj), triangle, x),
+            || base::solve((a, conj), triangle, x),
         );
     }
-}
-
-/// Substitution with `L` right-hand sides as the lanes.
-#[inline(always)]
-fn solve_base<T: Scalar, const L: usize>((a, conj): Factor<T>, triangle: Triangle, mut x: MatMut<T>) {
-    let (n, k) = x.shape();
-    let (mut entries, mut reciprocals, mut block) =
-        ([[T::ZERO; BASE]; BASE], [[T::ZERO; L]; BASE], [[T::ZERO; L]; BASE]);
-    for j in 0..n {
-        for i in if triangle.lower { j..n } else { 0..j + 1 } {
-            entries[j][i] = if conj == Conj::Yes { a[(i, j)].conjugate() } else { a[(i, j)] };
-        }
-        if !triangle.unit {
-            reciprocals[j] = [entries[j][j].reciprocal(); L];
-        }
-    }
-    for start in (0..k).step_by(L) {
-        let mut columns = x.rb_mut().subcols_mut(start, L.min(k - start));
-        for (i, row) in block[..n].iter_mut().enumerate() {
-            match whole_row(columns.rb_mut(), i) {
-                Some(whole) => *row = *whole,
-                None => row.iter_mut().zip(columns.rb().row(i).iter()).for_each(|(to, from)| *to = *from),
-            }
-        }
-        let reciprocals = (!triangle.unit).then_some(&reciprocals[..]);
-        small::solve(
-            #[inline(always)]
-            |i, j| [entries[j][i]; L],
-            reciprocals,
-            triangle.lower,
-            &mut block[..n],
-        );
-        for (i, row) in block[..n].iter().enumerate() {
-            match whole_row(columns.rb_mut(), i) {
-                Some(whole) => *whole = *row,
-                None => columns.rb_mut().row_mut(i).iter_mut().zip(row).for_each(|(to, from)| *to = *from),
-            }
-        }
-    }
-}
-
-/// A row, if it is `L` contiguous elements.
-#[inline(always)]
-fn whole_row<'a, T, const L: usize>(matrix: MatMut<'a, T>, row: usize) -> Option<&'a mut [T; L]> {
-    matrix.row_mut(row).try_as_row_major_mut()?.as_slice_mut().try_into().ok()
 }
 
 /// The Cholesky factor, from and into the lower triangle. An error is the first pivot that is not positive, from 1.
-pub fn potrf<T: Scalar>(mut a: MatMut<T>, threads: usize) -> Result<(), i32> {
+pub fn potrf<T: Scalar>(a: MatMut<T>, threads: usize) -> Result<(), i32> {
     let n = a.nrows();
     if n <= BASE {
-        let mut block = [[T::ZERO]; BASE * BASE];
-        let lower = || (0..n).flat_map(|j| (j..n).map(move |i| (i, j)));
-        lower().for_each(|(i, j)| block[j * n + i] = [a[(i, j)]]);
-        let [info] = vectorized(
+        return vectorized(
             #[inline(always)]
-            || small::potrf(&mut block, n),
+            || base::potrf(a),
         );
-        lower().for_each(|(i, j)| [a[(i, j)]] = block[j * n + i]);
-        return if info == 0 { Ok(()) } else { Err(info) };
     }
     let (mut a00, _, mut a10, mut a11) = a.split_at_mut(middle(n), middle(n));
     potrf(a00.rb_mut(), threads)?;
@@ -185,8 +128,8 @@ fn herk<T: Scalar>(c: MatMut<T>, a: MatRef<T>, threads: usize) {
     );
 }
 
-/// LU of a row-major matrix, as [`small::getrf`] computes it. `panel` has room for [`BASE`] columns.
-pub fn getrf<T: Scalar>(a: &mut Target<T, 1>, pivots: &mut [[i32; 1]], panel: &mut [[T; 1]], threads: usize) {
+/// LU of a row-major matrix, with LAPACK's pivots. `panel` has as many rows.
+pub fn getrf<T: Scalar>(a: &mut Target<T, 1>, pivots: &mut [[i32; 1]], panel: &mut [[T; BASE]], threads: usize) {
     factor_columns(a, 0, pivots, panel, threads);
     let (left, right) = a.faer().split_at_col_mut(pivots.len());
     if right.ncols() > 0 {
@@ -199,14 +142,14 @@ fn factor_columns<T: Scalar>(
     a: &mut Target<T, 1>,
     start: usize,
     pivots: &mut [[i32; 1]],
-    panel: &mut [[T; 1]],
+    panel: &mut [[T; BASE]],
     threads: usize,
 ) {
     let (rows, width) = (a.shape[0] - start, pivots.len());
     if width <= BASE {
         return vectorized(
             #[inline(always)]
-            || factor_panel(a, start, pivots, &mut panel[..rows * width]),
+            || base::getrf(a, start, pivots, panel),
         );
     }
     let (left, right) = pivots.split_at_mut(middle(width));
@@ -216,31 +159,6 @@ fn factor_columns<T: Scalar>(
     solve((a00.rb(), Conj::No), Triangle::UNIT_LOWER, a01.rb_mut(), threads);
     gemm(a11, Accum::Add, (a10.rb(), Conj::No), (a01.rb(), Conj::No), threads);
     factor_columns(a, start + left.len(), right, panel, threads);
-}
-
-#[inline(always)]
-fn factor_panel<T: Scalar>(a: &mut Target<T, 1>, start: usize, pivots: &mut [[i32; 1]], panel: &mut [[T; 1]]) {
-    let (rows, columns, pitch) = (a.shape[0] - start, a.shape[1], a.strides[0]);
-    let below = &mut a.values[start * pitch..];
-    for (i, row) in below.chunks_mut(pitch).enumerate() {
-        for (j, entry) in row[start..][..pivots.len()].iter().enumerate() {
-            panel[j * rows + i] = *entry;
-        }
-    }
-    small::getrf(panel, rows, pivots);
-    for (k, [pivot]) in pivots.iter_mut().enumerate() {
-        let other = *pivot as usize - 1;
-        if other != k {
-            let (upper, lower) = below.split_at_mut(other * pitch);
-            upper[k * pitch..][..columns].swap_with_slice(&mut lower[..columns]);
-        }
-        *pivot += start as i32;
-    }
-    for (i, row) in below.chunks_mut(pitch).enumerate() {
-        for (j, entry) in row[start..][..pivots.len()].iter_mut().enumerate() {
-            *entry = panel[j * rows + i];
-        }
-    }
 }
 
 /// Turns the identity into the inverse of the unit lower triangle of `l`, with little work spent on its zeros.

@@ -3,6 +3,7 @@
 use faer::{Accum, Conj};
 use num_complex::Complex64;
 
+use crate::base::BASE;
 use crate::blocked::{self, Triangle};
 use crate::matrix::{Matrix, Source, Target, take};
 use crate::scalar::{Scalar, exponent, largest_part, power_of_two};
@@ -11,7 +12,7 @@ use crate::{BAD_PIVOT, Job, LANES, NOT_FINITE, Reads, Writes, small};
 
 /// Room for a panel or for a vector of each item, and for pivots and an order.
 pub fn scratch_bytes<T>(rows: usize) -> usize {
-    rows.saturating_mul(LANES.max(blocked::BASE) * (size_of::<T>() + 2 * size_of::<i32>()))
+    rows.saturating_mul(LANES.max(BASE) * (size_of::<T>() + 2 * size_of::<i32>()))
 }
 
 /// Runs a job that can be interleaved.
@@ -97,7 +98,7 @@ fn getrf<T: Scalar, const L: usize>(
     let rows = a.shape[0];
     if L == 1 {
         let mut a = Matrix { values: single(a.values), shape: a.shape, strides: a.strides };
-        blocked::getrf(&mut a, single(pivots), take(&mut scratch, rows * blocked::BASE), threads);
+        blocked::getrf(&mut a, single(pivots), take(&mut scratch, rows), threads);
     } else {
         vectorized(
             #[inline(always)]
@@ -153,14 +154,14 @@ fn getri<T: Scalar, const L: usize>(
                     small::solve(
                         #[inline(always)]
                         |i, j| lu[(i, j)],
-                        None,
+                        None::<fn(usize) -> _>,
                         true,
                         column,
                     );
                     small::solve(
                         #[inline(always)]
                         |i, j| lu[(i, j)],
-                        Some(vector),
+                        Some(|j: usize| vector[j]),
                         false,
                         column,
                     );
@@ -238,7 +239,7 @@ fn solve<T: Scalar, const L: usize>(
             #[inline(always)]
             || {
                 for column in x.lines() {
-                    let reciprocals = (!triangle.unit).then_some(&*reciprocals);
+                    let reciprocals = (!triangle.unit).then_some(|j: usize| reciprocals[j]);
                     small::solve(
                         #[inline(always)]
                         |i, j| a[(i, j)],

@@ -7,6 +7,7 @@
 
 #![forbid(unsafe_code)]
 
+mod base;
 mod blocked;
 mod direct;
 mod matrix;

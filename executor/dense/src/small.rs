@@ -1,7 +1,6 @@
 //! Unblocked algorithms on `L` interleaved items.
 //!
-//! With many lanes, vector instructions work across the items, however small each is. With one, they work down the
-//! columns, and these are the base cases of the blocked algorithms. Matrices are dense and column-major.
+//! Vector instructions work across the items, however small each is. Matrices are dense and column-major.
 
 use num_traits::{Float, One, Zero};
 
@@ -17,11 +16,22 @@ fn plus_product<T: Scalar, const L: usize>(sum: [T; L], a: [T; L], b: [T; L]) ->
     )
 }
 
-/// `target += source × factor`.
+/// `sum - a b` in each lane.
 #[inline(always)]
-fn add_multiple<T: Scalar, const L: usize>(target: &mut [[T; L]], source: &[[T; L]], factor: [T; L]) {
+pub fn minus_product<T: Scalar, const L: usize>(sum: [T; L], a: [T; L], b: [T; L]) -> [T; L] {
+    plus_product(sum, a, lanes(|lane| -b[lane]))
+}
+
+#[inline(always)]
+fn times<T: Scalar, const L: usize>(a: [T; L], b: [T; L]) -> [T; L] {
+    lanes(|lane| a[lane].times(b[lane]))
+}
+
+/// `target -= source × factor`.
+#[inline(always)]
+fn subtract_multiple<T: Scalar, const L: usize>(target: &mut [[T; L]], source: &[[T; L]], factor: [T; L]) {
     for (target, source) in target.iter_mut().zip(source) {
-        *target = plus_product(*target, *source, factor);
+        *target = minus_product(*target, *source, factor);
     }
 }
 
@@ -60,11 +70,11 @@ pub fn getrf<T: Scalar, const L: usize>(a: &mut [[T; L]], rows: usize, pivots: &
         let nonzero: [T; L] = lanes(|lane| if column[k][lane] == T::ZERO { T::ONE } else { column[k][lane] });
         let (reciprocal, below) = (reciprocals(nonzero), &mut column[k + 1..]);
         for entry in below.iter_mut() {
-            *entry = lanes(|lane| entry[lane].times(reciprocal[lane]));
+            *entry = times(*entry, reciprocal);
         }
         for column in right.chunks_exact_mut(rows) {
-            let factor = lanes(|lane| -column[k][lane]);
-            add_multiple(&mut column[k + 1..], below, factor);
+            let factor = column[k];
+            subtract_multiple(&mut column[k + 1..], below, factor);
         }
     }
 }
@@ -85,7 +95,7 @@ pub fn potrf<T: Scalar, const L: usize>(a: &mut [[T; L]], n: usize) -> [i32; L] 
             *entry = lanes(|lane| entry[lane].scaled(reciprocal[lane]));
         }
         for (j, target) in (k + 1..).zip(right.chunks_exact_mut(n)) {
-            add_multiple(&mut target[j..], &column[j..], lanes(|lane| -column[j][lane].conjugate()));
+            subtract_multiple(&mut target[j..], &column[j..], lanes(|lane| column[j][lane].conjugate()));
         }
     }
     info
@@ -95,20 +105,28 @@ pub fn potrf<T: Scalar, const L: usize>(a: &mut [[T; L]], n: usize) -> [i32; L] 
 #[inline(always)]
 pub fn solve<T: Scalar, const L: usize>(
     a: impl Fn(usize, usize) -> [T; L],
-    reciprocals: Option<&[[T; L]]>,
+    reciprocals: Option<impl Fn(usize) -> [T; L]>,
     lower: bool,
     x: &mut [[T; L]],
 ) {
     let n = x.len();
     for step in 0..n {
-        let j = if lower { step } else { n - 1 - step };
-        if let Some(reciprocals) = reciprocals {
-            x[j] = lanes(|lane| x[j][lane].times(reciprocals[j][lane]));
+        let i = if lower { step } else { n - 1 - step };
+        // The unknown that was found last comes last, so that the rest of the sum need not wait for it.
+        let mut sum = x[i];
+        if lower {
+            for (j, known) in x[..i].iter().enumerate() {
+                sum = minus_product(sum, *known, a(i, j));
+            }
+        } else {
+            for (j, known) in (i + 1..n).zip(&x[i + 1..]).rev() {
+                sum = minus_product(sum, *known, a(i, j));
+            }
         }
-        let factor = lanes(|lane| -x[j][lane]);
-        for i in if lower { j + 1..n } else { 0..j } {
-            x[i] = plus_product(x[i], a(i, j), factor);
-        }
+        x[i] = match &reciprocals {
+            Some(reciprocals) => times(sum, reciprocals(i)),
+            None => sum,
+        };
     }
 }
 
