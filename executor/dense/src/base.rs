@@ -95,9 +95,10 @@ pub fn potrf<T: Scalar>(a: MatMut<T>) -> Result<(), i32> {
     for k in 0..n {
         let root = Some(columns[k][k].real_part()).filter(|&pivot| pivot > T::Part::zero()).ok_or(k as i32 + 1)?.sqrt();
         let reciprocal = root.recip();
-        let scaled: [T; BASE] = lanes(|i| columns[k][i].scaled(reciprocal));
-        for j in k + 1..n {
-            columns[j] = minus_product(columns[j], scaled, [columns[k][j].scaled(reciprocal).conjugate(); BASE]);
+        let (left, right) = columns[..n].split_at_mut(k + 1);
+        let scaled: [T; BASE] = lanes(|i| left[k][i].scaled(reciprocal));
+        for (column, entry) in right.iter_mut().zip(&left[k][k + 1..]) {
+            *column = minus_product(*column, scaled, [entry.scaled(reciprocal).conjugate(); BASE]);
         }
         columns[k] = scaled;
         columns[k][k] = T::from_part(root);

@@ -102,7 +102,7 @@ fn getrf<T: Scalar, const L: usize>(
     } else {
         vectorized(
             #[inline(always)]
-            || small::getrf(a.values, rows, pivots),
+            || small::getrf(a, pivots),
         );
     }
     vectorized(
@@ -197,7 +197,7 @@ fn checked_order<const L: usize>(pivots: &Source<i32, L>, rows: &mut [[i32; L]])
 }
 
 fn potrf<T: Scalar, const L: usize>(a: &mut Target<T, L>, threads: usize) -> [i32; L] {
-    let (n, mut info) = (a.shape[0], [0; L]);
+    let mut info = [0; L];
     vectorized(
         #[inline(always)]
         || {
@@ -212,7 +212,7 @@ fn potrf<T: Scalar, const L: usize>(a: &mut Target<T, L>, threads: usize) -> [i3
     } else {
         vectorized(
             #[inline(always)]
-            || small::potrf(a.values, n),
+            || small::potrf(a),
         )
     };
     let info = lanes(|lane| if info[lane] == 0 { indefinite[lane] } else { info[lane] });

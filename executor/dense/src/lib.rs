@@ -114,7 +114,8 @@ impl Routine {
         // Lines a multiple of a large power of two apart would all fall in the same few sets of the cache.
         let padded = |length: usize| if length.is_multiple_of(128) { length + 16 } else { length };
         match self.job {
-            _ if self.interleaved || columns == 1 => [1, rows],
+            _ if columns == 1 => [1, rows],
+            _ if self.interleaved => [1, rows | 1],
             Job::Product => [columns, 1],
             job if job.interleaves() => [padded(columns), 1],
             _ => [1, padded(rows)],

@@ -1,6 +1,6 @@
 //! Unblocked algorithms on `L` interleaved items.
 //!
-//! Vector instructions work across the items, however small each is. Matrices are dense and column-major.
+//! Vector instructions work across the items, however small each is. Matrices are column-major.
 
 use num_traits::{Float, One, Zero};
 
@@ -51,28 +51,30 @@ pub fn product<T: Scalar, const L: usize>(a: &Source<T, L>, b: &Source<T, L>, c:
 
 /// LU with LAPACK's choice of pivots, which it numbers from 1. A column with a zero pivot is left as it is.
 #[inline(always)]
-pub fn getrf<T: Scalar, const L: usize>(a: &mut [[T; L]], rows: usize, pivots: &mut [[i32; L]]) {
+pub fn getrf<T: Scalar, const L: usize>(a: &mut Target<T, L>, pivots: &mut [[i32; L]]) {
+    let (rows, pitch, a) = (a.shape[0], a.strides[1], &mut *a.values);
     for (k, pivot) in pivots.iter_mut().enumerate() {
         let (mut best, mut largest) = ([k as i32; L], [T::Part::zero(); L]);
-        for (i, entry) in (k as i32..).zip(&a[k * rows..][k..rows]) {
+        for (i, entry) in (k as i32..).zip(&a[k * pitch..][k..rows]) {
             let size: [T::Part; L] = lanes(|lane| entry[lane].pivot_size());
             best = lanes(|lane| if size[lane] > largest[lane] { i } else { best[lane] });
             largest = lanes(|lane| if size[lane] > largest[lane] { size[lane] } else { largest[lane] });
         }
         *pivot = lanes(|lane| best[lane] + 1);
-        for column in a.chunks_exact_mut(rows) {
+        for column in a.chunks_mut(pitch) {
             for (lane, &row) in best.iter().enumerate() {
                 (column[k][lane], column[row as usize][lane]) = (column[row as usize][lane], column[k][lane]);
             }
         }
 
-        let (column, right) = a[k * rows..].split_at_mut(rows);
+        let mut right = a[k * pitch..].chunks_mut(pitch);
+        let Some(column) = right.next() else { break };
         let nonzero: [T; L] = lanes(|lane| if column[k][lane] == T::ZERO { T::ONE } else { column[k][lane] });
-        let (reciprocal, below) = (reciprocals(nonzero), &mut column[k + 1..]);
+        let (reciprocal, below) = (reciprocals(nonzero), &mut column[k + 1..rows]);
         for entry in below.iter_mut() {
             *entry = times(*entry, reciprocal);
         }
-        for column in right.chunks_exact_mut(rows) {
+        for column in right {
             let factor = column[k];
             subtract_multiple(&mut column[k + 1..], below, factor);
         }
@@ -81,10 +83,11 @@ pub fn getrf<T: Scalar, const L: usize>(a: &mut [[T; L]], rows: usize, pivots: &
 
 /// The Cholesky factor, from and into the lower triangle. Returns the first pivot that is not positive, from 1, or 0.
 #[inline(always)]
-pub fn potrf<T: Scalar, const L: usize>(a: &mut [[T; L]], n: usize) -> [i32; L] {
-    let mut info = [0; L];
+pub fn potrf<T: Scalar, const L: usize>(a: &mut Target<T, L>) -> [i32; L] {
+    let (n, pitch, mut info) = (a.shape[0], a.strides[1], [0; L]);
     for k in 0..n {
-        let (column, right) = a[k * n..n * n].split_at_mut(n);
+        let mut right = a.values[k * pitch..].chunks_mut(pitch);
+        let Some(column) = right.next().map(|column| &mut column[..n]) else { break };
         let pivot: [T::Part; L] = lanes(|lane| column[k][lane].real_part());
         info =
             lanes(|lane| if (pivot[lane] > T::Part::zero()) | (info[lane] != 0) { info[lane] } else { k as i32 + 1 });
@@ -94,7 +97,7 @@ pub fn potrf<T: Scalar, const L: usize>(a: &mut [[T; L]], n: usize) -> [i32; L] 
         for entry in &mut column[k + 1..] {
             *entry = lanes(|lane| entry[lane].scaled(reciprocal[lane]));
         }
-        for (j, target) in (k + 1..).zip(right.chunks_exact_mut(n)) {
+        for (j, target) in (k + 1..).zip(right) {
             subtract_multiple(&mut target[j..], &column[j..], lanes(|lane| column[j][lane].conjugate()));
         }
     }

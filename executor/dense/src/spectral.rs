@@ -13,9 +13,11 @@ use crate::matrix::{Target, take};
 use crate::scalar::{Scalar, exponent, largest_part, power_of_two};
 use crate::{NO_CONVERGENCE, NOT_FINITE, Writes};
 
-/// Tall matrices would otherwise go through faer's QR, which drops what is left of a nearly dependent column.
+/// Bidiagonalization and QR iteration, at every size. faer's divide and conquer is faster on large matrices, but loses
+/// half the digits when many values are equal, as a projector's are. And tall matrices would otherwise go through its
+/// QR, which drops what is left of a nearly dependent column.
 fn svd_params<T: Scalar>() -> Spec<SvdParams, T> {
-    SvdParams { qr_ratio_threshold: f64::INFINITY, ..Auto::<T>::auto() }.into()
+    SvdParams { recursion_threshold: usize::MAX, qr_ratio_threshold: f64::INFINITY, ..Auto::<T>::auto() }.into()
 }
 
 pub fn svd_stack_bytes<T: Scalar>(rows: usize, columns: usize, vectors: bool) -> usize {

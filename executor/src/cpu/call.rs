@@ -7,7 +7,7 @@ use dense::{Element, Job, Matrix, Routine};
 use planner::schedule::{Formula, Place, Stage, Term};
 use planner::{Action, Dtype, Function, Type, Uplo, Variable, info};
 
-use super::formula::Evaluator;
+use super::evaluator::Evaluator;
 use super::kernel::Step;
 use super::memory::{Memory, overlap};
 use super::scope::{Address, Scope, span};

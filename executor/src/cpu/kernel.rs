@@ -12,7 +12,7 @@ use planner::{Action, Buffer, Layout, StepId, count};
 use rayon::prelude::*;
 
 use super::call::{self, Call};
-use super::formula::{Evaluator, RUN};
+use super::evaluator::{Evaluator, RUN};
 use super::memory::Memory;
 use super::scope::Scope;
 use super::sweep::Sweep;

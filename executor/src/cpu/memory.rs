@@ -142,14 +142,14 @@ pub fn transfer(width: usize, to: Elements, from: Elements, shape: [usize; 2]) {
 
 fn transfer_as<const N: usize>(to: Elements, from: Elements, mut shape: [usize; 2]) {
     use Offsets::{Step, Table};
-    let contiguous = matches!((to.offsets[1], from.offsets[1]), (Step(1), Step(0 | 1))) && shape[1] >= 8;
-    let inner = usize::from(contiguous || shape[1] > shape[0]);
-    if let ([Step(to_row), Step(to_lane)], [Step(from_row), Step(from_lane)]) = (to.offsets, from.offsets)
-        && (to_row, from_row) == (to_lane.wrapping_mul(shape[1] as i64), from_lane.wrapping_mul(shape[1] as i64))
-    {
+    let even =
+        |side: Elements| matches!(side.offsets, [Step(row), Step(lane)] if row == lane.wrapping_mul(shape[1] as i64));
+    if even(to) && even(from) {
         shape = [1, shape[0] * shape[1]];
     }
-    let inner = if shape[0] == 1 { 1 } else { inner };
+    // The inner loop takes the lanes if they move as a block, and otherwise the longer side.
+    let block = matches!((to.offsets[1], from.offsets[1]), (Step(1), Step(0 | 1))) && shape[1] >= 8;
+    let inner = usize::from(block || shape[1] > shape[0]);
     let Some(last) = shape[inner].checked_sub(1) else { return };
 
     for line in 0..shape[1 - inner] {

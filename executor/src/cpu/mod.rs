@@ -2,6 +2,7 @@
 
 mod available;
 mod call;
+mod evaluator;
 mod formula;
 mod functions;
 mod kernel;
@@ -16,7 +17,7 @@ use std::sync::Once;
 use std::time::Instant;
 
 pub(crate) use available::available_bytes;
-use formula::{Evaluator, REGISTER_BYTES};
+use evaluator::{Evaluator, REGISTER_BYTES};
 use kernel::{Compiled, Needs, Worker};
 use memory::Memory;
 use planner::schedule::{ALIGNMENT, Part, Schedule};

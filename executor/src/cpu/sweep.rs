@@ -8,7 +8,8 @@ use std::ops::Range;
 use planner::schedule::Formula;
 use planner::{Affine, Dtype, Fold, Layout, StepId, count};
 
-use super::formula::{Access, Code, RUN};
+use super::evaluator::RUN;
+use super::formula::Code;
 use super::functions;
 use super::kernel::Worker;
 use super::memory::Memory;
@@ -33,9 +34,8 @@ pub struct Sweep {
     kind: Kind,
     rows: Tiling,
     lanes: Tiling,
+    /// For a report, its target is the number of the item.
     code: Code,
-    /// Where a value goes, or for a report the number of its item.
-    target: Access,
 }
 
 impl Sweep {
@@ -88,8 +88,8 @@ impl Sweep {
 
     fn new(kind: Kind, scope: &Scope, formula: &Formula, target: Address, rows: &[usize], lanes: Tiling) -> Self {
         let rows = Tiling::new(rows, &[scope.batch, &formula.shape].concat(), RUN / (lanes.size * scope.groups.size));
-        let (code, target) = Code::new(scope, formula, target, [&rows, &lanes]);
-        Self { kind, rows, lanes, code, target }
+        let code = Code::new(scope, formula, target, [&rows, &lanes]);
+        Self { kind, rows, lanes, code }
     }
 
     /// The formula's registers, and one for each level of a reduction's tree.
@@ -117,7 +117,7 @@ impl Sweep {
         }
         for index in range {
             match self.kind {
-                Kind::Copy => self.seek(items, index, &mut workers[0]).evaluator.copy(memory, &self.code, &self.target),
+                Kind::Copy => self.seek(items, index, &mut workers[0]).evaluator.copy(memory, &self.code),
                 Kind::Report(step) => self.record(memory, step, self.seek(items, index, &mut workers[0])),
                 Kind::Reduce(fold) => self.reduce_lanes(memory, fold, items, index, workers),
             }
@@ -134,18 +134,18 @@ impl Sweep {
 
     fn record(&self, memory: &Memory, step: StepId, Worker { evaluator, failure, .. }: &mut Worker) {
         evaluator.evaluate(memory, &self.code);
-        let register = std::mem::take(&mut evaluator.registers[self.code.result]);
-        let infos: &[i32] = bytemuck::cast_slice(register.get(Dtype::I32, evaluator.count()));
+        let register = std::mem::take(&mut evaluator.registers[self.code.result.register]);
+        let infos: &[i32] = bytemuck::cast_slice(register.get(Dtype::I32, count(&evaluator.shape)));
         if infos.iter().any(|&info| info != 0) {
-            let items = evaluator.indices(&self.target).iter().zip(infos);
+            let items = evaluator.indices(&self.code.target, evaluator.shape).iter().zip(infos);
             let failures = items.filter(|(_, info)| **info != 0).map(|(&item, &info)| (step, item as usize, info));
             *failure = failures.chain(*failure).min();
         }
-        evaluator.registers[self.code.result] = register;
+        evaluator.registers[self.code.result.register] = register;
     }
 
     fn reduce_lanes(&self, memory: &Memory, fold: Fold, items: usize, index: usize, workers: &mut [Worker]) {
-        let (total, dtype) = (self.code.registers, self.code.dtype);
+        let (total, dtype) = (self.code.registers, self.code.result.dtype);
         if self.rows.count > 0 {
             self.fold_rows(memory, fold, (items, index), 0..self.rows.count, total + 1, workers);
         }
@@ -157,7 +157,7 @@ impl Sweep {
             functions::combine(fold, dtype, result[0].get_mut(dtype, lanes), folded[0].get(dtype, lanes));
         }
         evaluator.shape = [1, lanes];
-        evaluator.store(memory, total, &self.target);
+        evaluator.store(memory, total, &self.code.target);
     }
 
     /// Folds boxes of rows into the first worker's register `level`, pairwise, in a tree that their number alone decides.
@@ -170,18 +170,18 @@ impl Sweep {
         level: usize,
         workers: &mut [Worker],
     ) {
-        let dtype = self.code.dtype;
+        let dtype = self.code.result.dtype;
         if boxes.len() == 1 {
             let evaluator = &mut self.seek(items, boxes.start * self.lanes.count + index, &mut workers[0]).evaluator;
             evaluator.evaluate(memory, &self.code);
             let [mut rows, lanes] = evaluator.shape;
             while rows > 1 {
-                let values = evaluator.registers[self.code.result].get_mut(dtype, rows * lanes);
+                let values = evaluator.registers[self.code.result.register].get_mut(dtype, rows * lanes);
                 rows = rows.div_ceil(2);
                 let (kept, rest) = values.split_at_mut(rows * lanes * dtype.bytes());
                 functions::combine(fold, dtype, kept, rest);
             }
-            return evaluator.registers.swap(level, self.code.result);
+            return evaluator.registers.swap(level, self.code.result.register);
         }
 
         let middle = boxes.start + boxes.len() / 2;

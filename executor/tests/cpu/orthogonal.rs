@@ -86,6 +86,14 @@ fn svd_at_any_rank_and_scale() {
 }
 
 #[test]
+fn a_large_projector_has_singular_values_of_one_and_zero() {
+    let [q, _, _, _] =
+        perform(Action::Qr { pivoting: false, full: false }, &[&Array::random(Dtype::F64, &[ITEMS, 200, 100])]);
+    let [_, s, _, _] = perform(Action::Svd, &[&q.times(&q.adjoint())]);
+    s.assert_close(&s.map(|_, k, _, _| f64::from(k < 100).into()), 1e-13);
+}
+
+#[test]
 fn eigh_at_any_rank_and_scale() {
     for dtype in FLOATS {
         for n in [1, 2, 3, 20, 150] {
