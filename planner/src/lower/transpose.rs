@@ -33,7 +33,7 @@ pub fn grid(kernel: &Kernel, buffers: &[Buffer]) -> Option<Grid> {
         };
         match orders.iter().filter_map(run).min() {
             Some((_, axis)) if 2 * count(&lengths) * bytes.max(4) <= BOX_BYTES => {
-                lengths[axis] = shape[axis].min(2 * lengths[axis])
+                lengths[axis] *= 2
             }
             _ => break,
         }

@@ -1,8 +1,9 @@
 // A crew is the threads that synchronize with each other: a warp of small teams, or the block of one large team.
 // It copies and reduces for all its items together, so that neighbouring threads touch neighbouring memory.
 //
-// `slot` numbers an item within the crew. The last crew may have slots beyond the batch: they repeat its last
-// item, and store nothing outside the crew.
+// `slot` numbers an item within the crew. The last block may have slots beyond the batch: they repeat its last
+// item, and store nothing outside the crew. Skipping them would cost more, since the compiler could then no longer
+// prove that a warp reaches its shuffles together.
 
 template <int TEAM, int ITEMS, int CREWS, class Item> struct Crew {
   static constexpr unsigned size = greatest(TEAM, 32);
@@ -16,7 +17,7 @@ template <int TEAM, int ITEMS, int CREWS, class Item> struct Crew {
     shared = dynamic_shared() + crew * bytes;
   }
 
-  DEVICE bool has(unsigned slot) const { return items % ITEMS == 0 || first + slot < items; }
+  DEVICE bool has(unsigned slot) const { return items % (ITEMS * CREWS) == 0 || first + slot < items; }
   DEVICE Item item(unsigned slot) const { return has(slot) ? first + slot : items - 1; }
   DEVICE Team<TEAM> team() const { return {int(lane % TEAM)}; }
   DEVICE unsigned team_slot() const { return lane / TEAM; }

@@ -18,7 +18,7 @@ pub fn body(context: &Context, grid: &Grid) -> String {
     format!("  {}\n", routine::call(context, stage, true, &grid.blocking, &first))
 }
 
-/// A block copies one box. Where the box overhangs the array, it reads the edge again and writes nothing.
+/// A block copies one box, apart from what overhangs the array.
 fn transpose(context: &Context, grid: &Grid, stage: &Stage, result: Place) -> String {
     let (shape, buffers, operand) = (&context.launch.kernel.batch, &context.schedule.buffers, &stage.operands[0]);
     let (lengths, strides) = grid.blocking.split_at(shape.len());
@@ -27,37 +27,35 @@ fn transpose(context: &Context, grid: &Grid, stage: &Stage, result: Place) -> St
 
     let boxes = shape.iter().zip(lengths).map(|(length, part)| length.div_ceil(*part)).collect();
     let block = Position::new(boxes).counting("blockIdx.x", write_order.iter().copied());
-    let in_box = |order: &[usize]| Position::new(lengths.to_vec()).counting("e", order.iter().copied());
-    let sum = |position: &Position, index: &Affine| position.sum(index, |_| None);
-    let overhangs = |axis: &usize| !shape[*axis].is_multiple_of(lengths[*axis]);
-    let coordinates = |order: &[usize], clamped: bool| -> String {
-        let declare = |&axis: &usize| {
-            let corner = sum(&block, &Affine::default().plus(lengths[axis] as i64, &Affine::axis(axis)));
-            let at = format!("{corner} + {}", sum(&in_box(order), &Affine::axis(axis)));
-            let at = if clamped && overhangs(&axis) { format!("clamp_index({at}, {})", shape[axis] - 1) } else { at };
-            format!("const auto x{axis} = {at}; ")
-        };
-        order.iter().map(declare).collect()
+    let corner = |&axis: &usize| {
+        let start = Affine::default().plus(lengths[axis] as i64, &Affine::axis(axis));
+        format!("  const auto corner{axis} = {};\n", block.sum(&start, |_| None))
     };
-    let stored = Layout { strides: strides.iter().map(|&stride| stride as i64).collect(), table_axes: 0 }
-        .offset(&Affine::identity(lengths));
-    let inside: String =
-        (0..shape.len()).filter(overhangs).map(|axis| format!("x{axis} < {} && ", shape[axis])).collect();
+    let corners: String = write_order.iter().map(corner).collect();
 
-    let position = (0..shape.len())
-        .fold(Position::new(shape.clone()), |position, axis| position.counting(format!("x{axis}"), [axis]));
-    let scope = Scope { context, position, formula: Some(operand) };
-    let ty = c_type(operand.dtype());
+    let stored = Layout { strides: strides.iter().map(|&stride| stride as i64).collect(), table_axes: 0 };
+    let [(read, stored_as_read), (written, stored_as_written)] = [read_order, write_order].map(|order| {
+        let in_box = |name| Position::new(lengths.to_vec()).counting(name, order.iter().copied());
+        let (start, lane) = (in_box("start"), in_box("lane"));
+        let sum = |index: &Affine| format!("{} + {}", lane.sum(index, |_| None), start.sum(index, |_| None));
+        let coordinate = |&axis: &usize| format!("const auto x{axis} = corner{axis} + {}; ", sum(&Affine::axis(axis)));
+        (order.iter().map(coordinate).collect::<String>(), sum(&stored.offset(&Affine::identity(lengths))))
+    });
+    let overhanging = (0..shape.len()).filter(|&axis| !shape[axis].is_multiple_of(lengths[axis]));
+    let outside: String = overhanging.map(|axis| format!("x{axis} >= {} || ", shape[axis])).collect();
+
+    let counted = |position: Position, axis| position.counting(format!("x{axis}"), [axis]);
+    let position = (0..shape.len()).fold(Position::new(shape.clone()), counted);
+    let (scope, ty) = (Scope { context, position, formula: Some(operand) }, c_type(operand.dtype()));
     format!(
-        "  transpose<{ty}, {}, {}>(\n    [&](unsigned e) {{ {}{} }},\n    [](unsigned e) {{ return {}; }},\n    \
-         [](unsigned e) {{ return {}; }},\n    [&](unsigned e, {ty} x) {{ {}if ({inside}true) {} = x; }});\n",
+        "{corners}  transpose<{ty}, {}, {}>(
+    [&](unsigned start, unsigned lane) {{ {read}if ({outside}false) return {ty}{{}}; {} }},
+    [](unsigned start, unsigned lane) {{ return {stored_as_read}; }},
+    [](unsigned start, unsigned lane) {{ return {stored_as_written}; }},
+    [&](unsigned start, unsigned lane, {ty} x) {{ {written}if (!({outside}false)) {} = x; }});\n",
         count(lengths),
         grid.geometry.threads,
-        coordinates(&read_order, true),
         scope.value(),
-        sum(&in_box(&read_order), &stored),
-        sum(&in_box(&write_order), &stored),
-        coordinates(&write_order, false),
         scope.result(result, shape.len()),
     )
 }

@@ -14,7 +14,7 @@ pub fn body(context: &Context, teams: &Teams) -> String {
     let crews = teams.geometry.threads / teams.threads.max(32);
     let (item_type, items) = (context.item_type(), kernel.items());
     let mut text = format!(
-        "  const Crew<{}, {}, {crews}, {item_type}> crew({items}u, {});\n  if (crew.first < crew.items) {{\n",
+        "    const Crew<{}, {}, {crews}, {item_type}> crew({items}u, {});\n",
         teams.threads, teams.crew_items, teams.crew_bytes
     );
     for (at, (ty, tile)) in kernel.tiles.iter().zip(&teams.tiles).enumerate() {
@@ -33,7 +33,7 @@ pub fn body(context: &Context, teams: &Teams) -> String {
             routine::call(context, stage, false, &[rows, columns], &first)
         }
     });
-    format!("{text}    {}\n  }}\n", stages.collect::<Vec<_>>().join("\n    team.sync();\n    "))
+    format!("{text}    {}\n", stages.collect::<Vec<_>>().join("\n    team.sync();\n    "))
 }
 
 /// The scope of a stage's operand, with `e` counting through the item's axes below `end` in the order that suits
