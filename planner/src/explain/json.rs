@@ -13,7 +13,7 @@ pub fn json(schedule: &Schedule) -> String {
 }
 
 fn entry(schedule: &Schedule, program: &Program) -> Value {
-    let resident = |Resident { id, buffer, offset, launches }: Resident| {
+    let resident = |Resident { id, buffer, offset, launches, is_scratch }: Resident| {
         json!({
             "name": buffer_name(schedule, id),
             "dtype": buffer.ty.dtype.name(),
@@ -21,6 +21,7 @@ fn entry(schedule: &Schedule, program: &Program) -> Value {
             "offset": offset,
             "bytes": buffer.bytes(),
             "launches": launches,
+            "scratch": is_scratch,
         })
     };
     json!({

@@ -8,6 +8,8 @@ mod svg;
 mod tests;
 mod text;
 
+use std::ops::Range;
+
 pub use diagram::dot;
 pub use floor::{Floor, floor};
 pub use json::json;
@@ -39,14 +41,24 @@ struct Resident<'a> {
     buffer: &'a Buffer,
     offset: usize,
     /// The launches during which it keeps its bytes.
-    launches: std::ops::Range<usize>,
+    launches: Range<usize>,
+    /// Whether it is a launch's own workspace.
+    is_scratch: bool,
+}
+
+impl Resident<'_> {
+    /// What it holds, in a word.
+    fn contents(&self) -> String {
+        if self.is_scratch { "scratch".to_owned() } else { self.buffer.ty.to_string() }
+    }
 }
 
 /// A program's part of the memory map, by offset and then by time.
 fn residents<'a>(schedule: &'a Schedule, program: &Program) -> Vec<Resident<'a>> {
-    let place = |(id, launches): (BufferId, _)| {
-        let buffer = &schedule.buffers[id.0];
-        if let Home::Arena(offset) = buffer.home { Some(Resident { id, buffer, offset, launches }) } else { None }
+    let place = |(id, launches): (BufferId, Range<usize>)| {
+        let (buffer, is_scratch) = (&schedule.buffers[id.0], program.launches[launches.start].scratch == Some(id));
+        let Home::Arena(offset) = buffer.home else { return None };
+        Some(Resident { id, buffer, offset, launches, is_scratch })
     };
     let mut residents: Vec<Resident> =
         crate::memory::residents(schedule, program).into_iter().filter_map(place).collect();

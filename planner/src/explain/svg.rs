@@ -96,12 +96,12 @@ fn draw_arena(schedule: &Schedule, program: &Program, graph_height: f64) -> Canv
     for at in 0..count {
         canvas.text(Point::new(left - 6.0, top + (at as f64 + 0.5) * row), "end", &at.to_string());
     }
-    for Resident { id, buffer, offset, launches } in residents {
+    for resident @ &Resident { id, buffer, offset, ref launches, is_scratch } in &residents {
         let corner = Point::new(left + across(offset), top + row * launches.start as f64);
         let size = Point::new(across(buffer.bytes()).max(1.0), row * launches.len() as f64);
         let name = printable(&buffer_name(schedule, id));
-        let title = format!("{name} {}, {} at {offset}", buffer.ty, Bytes(buffer.bytes()));
-        canvas.rectangle(corner, size, FILLS[id.0 % FILLS.len()], &title);
+        let title = format!("{name} {}, {} at {offset}", resident.contents(), Bytes(buffer.bytes()));
+        canvas.rectangle(corner, size, if is_scratch { "#dddddd" } else { FILLS[id.0 % FILLS.len()] }, &title);
         let room = (size.x / CHARACTER) as usize;
         if room > 3 {
             canvas.text(corner.add(size.scale(0.5)), "middle", &shorten(&name, room - 1));

@@ -77,9 +77,13 @@ fn memory_map(schedule: &Schedule, program: &Program, lines: &mut Vec<String>) {
     if !residents.is_empty() {
         lines.extend([String::new(), format!("  {:>12}  {:>11}  {:<11} buffer", "offset", "size", "launches")]);
     }
-    for Resident { id, buffer, offset, launches } in residents {
+    for resident @ Resident { id, buffer, offset, launches, .. } in &residents {
         let (size, during) = (Bytes(buffer.bytes()), format!("{} to {}", launches.start, launches.end - 1));
-        lines.push(format!("  {offset:>12}  {size:>11}  {during:<11} {} {}", buffer_name(schedule, id), buffer.ty));
+        lines.push(format!(
+            "  {offset:>12}  {size:>11}  {during:<11} {} {}",
+            buffer_name(schedule, *id),
+            resident.contents()
+        ));
     }
 }
 

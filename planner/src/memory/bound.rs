@@ -22,16 +22,19 @@ pub fn serial_peak(lives: &[Life]) -> usize {
 
 /// The heaviest such set among the largest buffers, or a greedy one among all if that is heavier.
 pub fn heaviest_conflict(lives: &[Life], order: &Order) -> usize {
-    let mut largest: Vec<&Life> = lives.iter().collect();
-    largest.sort_by_key(|life| std::cmp::Reverse(life.bytes));
-    let mut greedy: Vec<&Life> = Vec::new();
-    for life in &largest {
-        if greedy.iter().rev().all(|other| life.conflicts(other, order)) {
-            greedy.push(life);
+    let (mut early_first, mut late_first) = (Vec::from_iter(lives), Vec::from_iter(lives.iter().rev()));
+    let greedy = [&mut early_first, &mut late_first].map(|largest| {
+        largest.sort_by_key(|life| std::cmp::Reverse(life.bytes));
+        let mut chosen: Vec<&Life> = Vec::new();
+        for life in largest {
+            if chosen.iter().rev().all(|other| life.conflicts(other, order)) {
+                chosen.push(life);
+            }
         }
-    }
-    largest.truncate(EXACT);
-    usize::try_from(weight(&greedy).max(heaviest_antichain(&largest, order))).unwrap_or(usize::MAX)
+        weight(&chosen)
+    });
+    early_first.truncate(EXACT);
+    usize::try_from(greedy.into_iter().fold(heaviest_antichain(&early_first, order), u128::max)).unwrap_or(usize::MAX)
 }
 
 /// "Ends before the other is born" is a partial order, so by Dilworth's theorem with weights, the heaviest antichain

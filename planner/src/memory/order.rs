@@ -47,6 +47,7 @@ impl Order {
         serial: bool,
     ) {
         let mut touches: HashMap<BufferId, Touches> = HashMap::new();
+        let mut reports: Vec<usize> = Vec::new();
         let memory = |id: BufferId| aliases.get(&id).copied().unwrap_or(id);
         for at in part.clone() {
             let mut conflicts = Vec::from_iter((serial && at > part.start).then(|| at - 1));
@@ -69,7 +70,22 @@ impl Order {
                 }
                 needed
             });
-            conflicts.reverse();
+            // Nothing waits for a report, so it would hold its operands' bytes to the end of the part. It joins the
+            // branch that it left, one launch further on, where it delays nothing.
+            let joins = |report: &mut usize| {
+                let beside = |&earlier: &usize| !self.precedes(earlier, *report);
+                launches[*report].after.iter().all(|earlier| ancestors.contains(earlier - part.start))
+                    && conflicts.iter().all(beside)
+            };
+            for report in reports.extract_if(.., joins).collect::<Vec<_>>() {
+                if !ancestors.put(report - part.start) {
+                    conflicts.push(report);
+                }
+            }
+            if !conflicts.is_empty() && only_reports(&launches[at]) {
+                reports.push(at);
+            }
+            conflicts.sort_unstable();
             launches[at].after = conflicts;
             self.ancestors.push((part.start, ancestors));
         }
@@ -96,4 +112,8 @@ impl Order {
     pub fn horizon(&self, launch: usize) -> usize {
         self.horizons[launch]
     }
+}
+
+fn only_reports(launch: &Launch) -> bool {
+    launch.kernel.stages.iter().all(|stage| !stage.action.is_routine()) && launch.writes().is_empty()
 }

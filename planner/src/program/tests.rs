@@ -122,3 +122,15 @@ fn an_output_overwrites_its_input_directly_only_where_that_is_safe() {
     };
     assert_eq!(["2 * a", "a.T", "a[::-1]", "a @ a"].map(|y| workspace(y) / MIB), [0, 128, 128, 132]);
 }
+
+#[test]
+fn a_longer_chain_needs_no_more_room() {
+    let workspace = |length: usize| {
+        let link = |at: usize| format!(r#""lu{at}": Getrf(a: "x{at}"), "x{}": Getri(lu: "lu{at}"),"#, at + 1);
+        let steps: String = (0..length).map(link).collect();
+        let inputs = r#"{ "x0": (shape: [8, 600, 600]) }"#;
+        let text = format!(r#"Plan(inputs: {inputs}, steps: {{ {steps} }}, outputs: ["x{length}"])"#);
+        plan(&text, &[], &Options::default()).unwrap().memory.workspace
+    };
+    assert!(workspace(30) <= workspace(3) + workspace(3) / 10);
+}

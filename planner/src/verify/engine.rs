@@ -49,6 +49,8 @@ fn crews(kernel: &Kernel, teams: &Teams) -> Checked {
     require!(threads.is_power_of_two() && *threads <= geometry.threads, "a team has {threads} threads");
     require!(*crew_items >= (WARP / threads).max(1), "a crew has fewer items than teams");
     let crews = geometry.threads / WARP.max(*threads);
+    let covered = crew_items.saturating_mul(crews).saturating_mul(geometry.blocks);
+    require!(covered >= kernel.items(), "its grid covers {covered} of {} items", kernel.items());
     require!(crew_bytes.saturating_mul(crews) <= geometry.shared_bytes, "its crews overrun shared memory");
     require!(tiles.len() == kernel.tiles.len(), "it places {} of {} tiles", tiles.len(), kernel.tiles.len());
     require!(stages.len() == kernel.stages.len(), "it places {} of {} stages", stages.len(), kernel.stages.len());

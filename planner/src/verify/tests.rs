@@ -177,6 +177,7 @@ fn refuses_engines_that_do_not_suit() {
             ("scratch of stage 1", |s| teams(s).stages[1].scratch_bytes = 1024),
             ("overrun shared memory", |s| teams(s).geometry.threads = 64),
             ("bytes of shared memory", |s| teams(s).geometry.shared_bytes = 228 << 10),
+            ("covers 1 of 4", |s| (teams(s).threads, teams(s).crew_items) = (32, 1)),
             ("a team has 6", |s| teams(s).threads = 6),
             ("BLAS cannot read", |s| s.buffers[2].layout.strides = vec![128, 2, 16]),
             ("not dense", |s| s.buffers[2].layout = Layout::row_major(&[4, 8, 8])),
