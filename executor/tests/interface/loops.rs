@@ -111,6 +111,11 @@ fn chunks_replace_only_what_has_been_read() {
 }
 
 #[test]
+fn branches_that_share_only_a_carried_input_are_walked_together() {
+    chunks_change_nothing(include_str!("../../../plans/afqmc.ron"), &[("walkers", 37), ("fields", 5)], &[3, 12]);
+}
+
+#[test]
 fn a_failure_in_a_chunk_names_its_place_in_the_whole_batch() {
     let text = r#"Plan(
         inputs: { "a": (shape: [23, 2, 16, 16], default: Value("eye(16)")) },

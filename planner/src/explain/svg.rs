@@ -2,9 +2,8 @@
 
 use layout::backends::svg::SVGWriter;
 use layout::core::base::Orientation;
-use layout::core::geometry::Point;
+use layout::core::geometry::{Point, Position};
 use layout::core::style::StyleAttr;
-use layout::std_shapes::render::generate_curve_for_elements;
 use layout::std_shapes::shapes::{Arrow, Element, ShapeKind};
 use layout::topo::layout::VisualGraph;
 
@@ -40,7 +39,7 @@ pub fn svg(schedule: &Schedule) -> String {
     format!(
         r##"<svg xmlns="http://www.w3.org/2000/svg" width="{width:.0}" height="{height:.0}"
   viewBox="0 0 {width:.0} {height:.0}" font-family="monospace" font-size="12">
-<marker id="head" markerWidth="8" markerHeight="6" refX="8" refY="3" orient="auto">
+<marker id="head" markerWidth="8" markerHeight="6" refX="8" refY="3" orient="90">
   <path d="M0 0L8 3L0 6z" fill="#555"/>
 </marker>
 <rect width="100%" height="100%" fill="white"/>
@@ -56,7 +55,7 @@ fn draw_graph(diagram: &Diagram) -> Canvas {
         let characters = lines.iter().map(|line| line.chars().count()).max().unwrap_or(0);
         let size = Point::new(characters as f64 * CHARACTER + LINE, (lines.len() as f64 + 0.5) * LINE);
         let mut element = Element::create(ShapeKind::new_box(""), StyleAttr::simple(), Orientation::LeftToRight, size);
-        element.pos = layout::core::geometry::Position::new(Point::zero(), size, Point::zero(), Point::splat(28.0));
+        element.pos = Position::new(Point::zero(), size, Point::zero(), Point::new(24.0, 36.0));
         graph.add_node(element)
     };
     let nodes: Vec<_> = diagram.boxes.iter().map(add).collect();
@@ -73,9 +72,16 @@ fn draw_graph(diagram: &Diagram) -> Canvas {
         }
         for &first in graph.succ(node) {
             let onward = |&at: &_| graph.is_connector(at).then(|| graph.succ(at).first().copied()).flatten();
-            let route = std::iter::once(node).chain(std::iter::successors(Some(first), onward));
-            let route: Vec<Element> = route.map(|at| graph.element(at).clone()).collect();
-            canvas.arrow(&generate_curve_for_elements(&route, &Arrow::simple(""), 12.0));
+            let mut route = vec![Point::new(graph.pos(node).center().x, opposite.y)];
+            for at in std::iter::successors(Some(first), onward) {
+                let center = graph.pos(at).center();
+                if graph.is_connector(at) {
+                    route.extend([-1.25, 1.25].map(|lines| center.add(Point::new(0.0, lines * LINE))));
+                } else {
+                    route.push(Point::new(center.x, graph.pos(at).bbox(false).0.y));
+                }
+            }
+            canvas.arrow(&route);
         }
     }
     canvas
@@ -147,14 +153,13 @@ impl Canvas {
         self.add(&format!("<rect {place} {style}><title>{}</title></rect>", escape(title)), at.add(size));
     }
 
-    /// A curve from the start and its control point, through each later control point and its point.
-    fn arrow(&mut self, curve: &[(Point, Point)]) {
-        let (mut path, mut reach) = (String::new(), Point::zero());
-        for (at, (a, b)) in curve.iter().enumerate() {
-            let (before, between) = [("M", "C"), ("", ""), ("S", "")][at.min(2)];
-            path += &format!("{before}{:.1},{:.1} {between}{:.1},{:.1} ", a.x, a.y, b.x, b.y);
-            reach.x = reach.x.max(b.x);
+    /// A curve that passes each point going straight down, so that it turns only between the rows of boxes.
+    fn arrow(&mut self, route: &[Point]) {
+        let mut path = format!("M{:.1},{:.1}", route[0].x, route[0].y);
+        for (from, to) in route.iter().zip(&route[1..]) {
+            path += &format!(" C{:.1},{:.1} {:.1},{:.1} {:.1},{:.1}", from.x, to.y - 8.0, to.x, from.y, to.x, to.y);
         }
+        let reach = Point::new(route.iter().map(|point| point.x).fold(0.0, f64::max), 0.0);
         self.add(&format!(r##"<path d="{path}" fill="none" stroke="#555" marker-end="url(#head)"/>"##), reach);
     }
 }

@@ -123,8 +123,10 @@ impl<'a> Axis<'a> {
     fn backward(&mut self) {
         for id in self.graph.ids().rev() {
             for (operand, cut) in self.graph.node(id).operands.iter().zip(self.cuts_for_role(id).unwrap_or_default()) {
-                let can_join =
-                    |&axis: &usize| self.role(operand.node) == Role::Apart && self.cuts(operand.node, axis).is_some();
+                let is_read = matches!(self.graph.node(operand.node).op, Op::Read(_));
+                let can_join = |&axis: &usize| {
+                    self.role(operand.node) == Role::Apart && (is_read || self.cuts(operand.node, axis).is_some())
+                };
                 if let Some(axis) = cut.filter(can_join) {
                     self.roles[operand.node.index()] = Role::Chunked(axis);
                 }

@@ -61,6 +61,7 @@ impl Builder<'_> {
         let mut program = program?;
         let mut memory = self.place(&mut program, budget);
         memory.concessions.extend(room.into_iter().flat_map(|room| room.concessions));
+        memory.concessions.dedup();
         Ok((program, memory))
     }
 
@@ -99,19 +100,8 @@ impl Builder<'_> {
         let Some((walk, seed)) = (needed > room).then(|| self.find_walk(graph)).flatten() else { return whole };
         let items = walk.axis.items;
 
-        // The need is nearly linear in the length: try where the line through the last two trials meets the room.
-        let mut last = (items, if whole.is_ok() { needed } else { graph.ty(seed).bytes().max(room.saturating_mul(2)) });
-        let mut earlier = (0, walk.kept_bytes().min(room));
-        let length = loop {
-            let slope = (last.1 as f64 - earlier.1 as f64) / (last.0 as f64 - earlier.0 as f64);
-            let guess = if slope > 0.0 { last.0 as f64 - (last.1 - room) as f64 / slope } else { 0.0 };
-            let length = even_length(items, (guess as usize).min(last.0 - last.0.div_ceil(8)).max(1));
-            let trial = self.walk(&walk, length, &mut Self::straight)?;
-            (earlier, last) = (last, (length, self.measure(&trial)));
-            if last.1 <= room || length == 1 {
-                break length;
-            }
-        };
+        let all = if whole.is_ok() { needed } else { graph.ty(seed).bytes().max(room.saturating_mul(2)) };
+        let length = self.chunk_length(&walk, all, room)?;
 
         let step = self.name(graph.step_of(seed.node));
         let concession = format!("walks the {items} items of `{step}` in chunks of {length}");
@@ -126,6 +116,19 @@ impl Builder<'_> {
         }
         self.spend(|room| room.concessions.truncate(said));
         whole
+    }
+
+    /// The longest chunks that fit the room, or else single items, when all items at once need `needed`.
+    fn chunk_length(&mut self, walk: &Walk, mut needed: usize, room: usize) -> Result<usize, ScheduleError> {
+        let (mut length, kept) = (walk.axis.items, walk.kept_bytes().min(room));
+        // Some of the need does not shrink with the length, so taking it as proportional errs on the long side.
+        while needed > room && length > 1 {
+            let guess = length as f64 * (room - kept) as f64 / (needed - kept) as f64;
+            length = even_length(walk.axis.items, (guess as usize).clamp(1, length - length.div_ceil(8)));
+            let trial = self.walk(walk, length, &mut Self::straight)?;
+            needed = self.measure(&trial);
+        }
+        Ok(length)
     }
 
     fn spend(&mut self, change: impl FnOnce(&mut Room)) {
@@ -190,7 +193,7 @@ impl Builder<'_> {
 }
 
 /// Where walks may start: at the first value too large to keep on the way to the largest result of an action, which is
-/// nearly always stored, and on the way to the largest value of all, which may not be.
+/// nearly always stored, and on the way to the largest value of all, which may not be; or at that result.
 fn seeds(graph: &Graph, storable_bytes: usize) -> Vec<Value> {
     let bytes = |value: &Value| graph.ty(*value).bytes();
     let results = computed(graph).filter(|value| matches!(graph.node(value.node).op, Op::Act(_)));
@@ -199,7 +202,7 @@ fn seeds(graph: &Graph, storable_bytes: usize) -> Vec<Value> {
         computed(graph).find(|value| leads_there[value.node.index()] && bytes(value) >= large)
     };
     let largest = [results.max_by_key(bytes), computed(graph).max_by_key(bytes)];
-    let mut seeds: Vec<Value> = largest.into_iter().flatten().filter_map(seed).collect();
+    let mut seeds: Vec<Value> = largest.into_iter().flatten().filter_map(seed).chain(largest[0]).collect();
     seeds.dedup();
     seeds
 }
