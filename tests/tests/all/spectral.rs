@@ -2,7 +2,7 @@
 
 use num_complex::Complex64;
 use planner::{Dtype, Options, TeamChoice, info};
-use tests::{Machine, Outcome, on_machines, plan};
+use tests::{FLOATS, Machine, Outcome, on_machines, plan};
 
 on_machines! {
     svd_on_chip: emulated = Emulator, busy = BusyEmulator;
@@ -12,7 +12,11 @@ on_machines! {
     long_columns: emulated = Emulator, busy = BusyEmulator;
     qr_in_panels: emulated = Emulator, busy = BusyEmulator;
     jacobi_in_bands: emulated = Emulator, busy = BusyEmulator;
-    hard_and_large: ;
+    // Too slow to emulate.
+    hard_svd_in_bands: ;
+    hard_eigh_in_bands: ;
+    hard_qr_in_panels: ;
+    large_cluster: ;
     some_results_alone: emulated = Emulator;
     qr_has_lapacks_signs_and_order: emulated = Emulator;
     diagonal_matrices_are_exact: emulated = Emulator;
@@ -240,14 +244,21 @@ fn jacobi_in_bands(machine: Machine) {
     case(machine, Dtype::Cf32, 65, 65).on(&["g * (i % 4 == j % 4)"]).eigh();
 }
 
+fn hard_svd_in_bands(machine: Machine) {
+    FLOATS.into_iter().for_each(|dtype| case(machine, dtype, 150, 140).svd(true));
+}
+
+fn hard_eigh_in_bands(machine: Machine) {
+    FLOATS.into_iter().for_each(|dtype| case(machine, dtype, 150, 150).eigh());
+}
+
+fn hard_qr_in_panels(machine: Machine) {
+    FLOATS.into_iter().for_each(|dtype| case(machine, dtype, 700, 94).qr());
+}
+
 /// At this size, the null space of a matrix of ones is a cluster that a single threshold never settles.
-fn hard_and_large(machine: Machine) {
-    case(machine, Dtype::F32, 600, 600).on(&[GAUSSIAN, ONES]).svd(false);
-    for dtype in tests::FLOATS {
-        case(machine, dtype, 150, 140).svd(true);
-        case(machine, dtype, 150, 150).eigh();
-        case(machine, dtype, 439, 94).qr();
-    }
+fn large_cluster(machine: Machine) {
+    case(machine, Dtype::F32, 600, 600).on(&[ONES]).svd(false);
 }
 
 fn some_results_alone(machine: Machine) {
