@@ -24,7 +24,7 @@ fn local_bytes(name: &str, dtype: Dtype, sizes: &[(&str, usize)], architecture: 
 #[ignore = "needs NVRTC"]
 fn nvrtc_spills_nothing_in_the_benchmarks() {
     use Dtype::*;
-    let cases: [(&str, Dtype, &[(usize, usize)]); 10] = [
+    let cases: [(&str, Dtype, &[(usize, usize)]); 13] = [
         (
             "invdet",
             F64,
@@ -39,6 +39,9 @@ fn nvrtc_spills_nothing_in_the_benchmarks() {
         ("trsv", F64, &[(32, 1 << 15), (256, 1024), (4096, 1)]),
         ("permute", F32, &[(31, 2048), (256, 4)]),
         ("kalman", F64, &[(6, 1 << 18), (16, 1 << 15), (12, 64)]),
+        ("svd", F64, &[(8, 1 << 14), (32, 2048), (64, 256)]),
+        ("svd", F32, &[(3, 1 << 18)]),
+        ("svd", Cf64, &[(16, 4096)]),
     ];
     let mut spilling = Vec::new();
     for (name, dtype, sizes) in cases {
