@@ -3,6 +3,7 @@
 use faer::reborrow::{Reborrow, ReborrowMut};
 use faer::{Conj, MatMut, MatRef};
 use num_traits::{Float, Zero};
+use pulp::Simd;
 
 use crate::blocked::{Factor, Triangle};
 use crate::matrix::Target;
@@ -42,7 +43,7 @@ fn store<T: Scalar>(rows: &[[T; BASE]], mut matrix: MatMut<T>) {
 
 /// `x = a⁻¹ x`, for at most [`BASE`] rows.
 #[inline(always)]
-pub fn solve<T: Scalar>((a, conj): Factor<T>, Triangle { lower, unit }: Triangle, mut x: MatMut<T>) {
+pub fn solve<T: Scalar>(simd: impl Simd, (a, conj): Factor<T>, Triangle { lower, unit }: Triangle, mut x: MatMut<T>) {
     let (n, k) = x.shape();
     let (mut entries, mut reciprocals) = ([[T::ZERO; BASE]; BASE], [T::ONE; BASE]);
     // Copying along memory is faster, whichever way the copy must then be read.
@@ -62,6 +63,7 @@ pub fn solve<T: Scalar>((a, conj): Factor<T>, Triangle { lower, unit }: Triangle
             let mut values = [[T::ZERO]; BASE];
             values.iter_mut().zip(column.rb().iter()).for_each(|(to, from)| *to = [*from]);
             small::solve(
+                simd,
                 #[inline(always)]
                 |i, j| [entry(i, j)],
                 reciprocals.map(|all| |j: usize| [all[j]]),
@@ -77,6 +79,7 @@ pub fn solve<T: Scalar>((a, conj): Factor<T>, Triangle { lower, unit }: Triangle
         let block = x.rb_mut().subcols_mut(start, BASE.min(k - start));
         load(&mut rows, block.rb());
         small::solve(
+            simd,
             #[inline(always)]
             |i, j| [entry(i, j); BASE],
             reciprocals.map(|all| |j: usize| [all[j]; BASE]),
@@ -89,7 +92,7 @@ pub fn solve<T: Scalar>((a, conj): Factor<T>, Triangle { lower, unit }: Triangle
 
 /// The Cholesky factor of a block. What it leaves above the diagonal means nothing.
 #[inline(always)]
-pub fn potrf<T: Scalar>(a: MatMut<T>) -> Result<(), i32> {
+pub fn potrf<T: Scalar>(simd: impl Simd, a: MatMut<T>) -> Result<(), i32> {
     let (n, mut columns) = (a.nrows(), [[T::ZERO; BASE]; BASE]);
     load(&mut columns, a.rb().transpose());
     for k in 0..n {
@@ -98,7 +101,7 @@ pub fn potrf<T: Scalar>(a: MatMut<T>) -> Result<(), i32> {
         let (left, right) = columns[..n].split_at_mut(k + 1);
         let scaled: [T; BASE] = lanes(|i| left[k][i].scaled(reciprocal));
         for (column, entry) in right.iter_mut().zip(&left[k][k + 1..]) {
-            *column = minus_product(*column, scaled, [entry.scaled(reciprocal).conjugate(); BASE]);
+            *column = minus_product(simd, *column, scaled, [entry.scaled(reciprocal).conjugate(); BASE]);
         }
         columns[k] = scaled;
         columns[k][k] = T::from_part(root);
@@ -109,7 +112,13 @@ pub fn potrf<T: Scalar>(a: MatMut<T>) -> Result<(), i32> {
 
 /// Factors a column of a row-major matrix for each pivot, from `start` on, and swaps whole rows.
 #[inline(always)]
-pub fn getrf<T: Scalar>(a: &mut Target<T, 1>, start: usize, pivots: &mut [[i32; 1]], panel: &mut [[T; BASE]]) {
+pub fn getrf<T: Scalar>(
+    simd: impl Simd,
+    a: &mut Target<T, 1>,
+    start: usize,
+    pivots: &mut [[i32; 1]],
+    panel: &mut [[T; BASE]],
+) {
     let ([rows, columns], pitch, width) = (a.shape, a.strides[0], pivots.len());
     let panel = &mut panel[..rows - start];
     let mut best = Candidate::new(0);
@@ -132,7 +141,7 @@ pub fn getrf<T: Scalar>(a: &mut Target<T, 1>, start: usize, pivots: &mut [[i32; 
         best = Candidate::new(k + 1);
         for (i, row) in panel.iter_mut().enumerate().skip(k + 1) {
             let multiplier = row[k].times(reciprocal);
-            *row = minus_product(*row, top, [multiplier; BASE]);
+            *row = minus_product(simd, *row, top, [multiplier; BASE]);
             row[k] = multiplier;
             best.offer(i, row[(k + 1) % BASE]);
         }

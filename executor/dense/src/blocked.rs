@@ -91,10 +91,7 @@ pub fn solve<T: Scalar>((a, conj): Factor<T>, triangle: Triangle, x: MatMut<T>, 
         gemm(rest.rb_mut(), Accum::Add, (coupling, conj), (known.rb(), Conj::No), threads);
         solve((second, conj), triangle, rest, threads);
     } else {
-        vectorized(
-            #[inline(always)]
-            || base::solve((a, conj), triangle, x),
-        );
+        vectorized!(|simd| base::solve(simd, (a, conj), triangle, x),);
     }
 }
 
@@ -102,10 +99,7 @@ pub fn solve<T: Scalar>((a, conj): Factor<T>, triangle: Triangle, x: MatMut<T>, 
 pub fn potrf<T: Scalar>(a: MatMut<T>, threads: usize) -> Result<(), i32> {
     let n = a.nrows();
     if n <= BASE {
-        return vectorized(
-            #[inline(always)]
-            || base::potrf(a),
-        );
+        return vectorized!(|simd| base::potrf(simd, a),);
     }
     let (mut a00, _, mut a10, mut a11) = a.split_at_mut(middle(n), middle(n));
     potrf(a00.rb_mut(), threads)?;
@@ -147,10 +141,7 @@ fn factor_columns<T: Scalar>(
 ) {
     let (rows, width) = (a.shape[0] - start, pivots.len());
     if width <= BASE {
-        return vectorized(
-            #[inline(always)]
-            || base::getrf(a, start, pivots, panel),
-        );
+        return vectorized!(|simd| base::getrf(simd, a, start, pivots, panel),);
     }
     let (left, right) = pivots.split_at_mut(middle(width));
     factor_columns(a, start, left, panel, threads);

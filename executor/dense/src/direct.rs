@@ -8,7 +8,7 @@ use crate::blocked::{self, Triangle};
 use crate::matrix::{Matrix, Source, Target, take};
 use crate::scalar::{Scalar, exponent, largest_part, power_of_two};
 use crate::simd::{lanes, vectorized};
-use crate::{BAD_PIVOT, Job, LANES, NOT_FINITE, Reads, Writes, small};
+use crate::{BAD_PIVOT, Job, LANES, NOT_FINITE, Reads, Routine, Writes, small};
 
 /// Room for a panel or for a vector of each item, and for pivots and an order.
 pub fn scratch_bytes<T>(rows: usize) -> usize {
@@ -16,10 +16,17 @@ pub fn scratch_bytes<T>(rows: usize) -> usize {
 }
 
 /// Runs a job that can be interleaved.
-pub fn run<T: Scalar, const L: usize>(job: Job, reads: Reads, writes: Writes, mut scratch: &mut [u8], threads: usize) {
+pub fn run<T: Scalar, const L: usize>(
+    routine: Routine,
+    reads: Reads,
+    writes: Writes,
+    mut scratch: &mut [u8],
+    threads: usize,
+) {
     let ([a, b], [first, second, third, fourth, fifth]) = (reads, writes);
+    let (job, conj) = (routine.job, routine.conjugated.map(|yes| if yes { Conj::Yes } else { Conj::No }));
     match job {
-        Job::Product => product::<T, L>(&a.cast(), &b.cast(), &mut first.cast(), threads),
+        Job::Product => product::<T, L>(&a.cast(), &b.cast(), conj, &mut first.cast(), threads),
         Job::Getrf => {
             let (mut a, pivots) = (first.cast::<T, L>(), second.cast().values);
             fifth.cast().values[0] = getrf(&mut a, pivots, &mut fourth.cast(), scratch, threads);
@@ -38,21 +45,24 @@ pub fn run<T: Scalar, const L: usize>(job: Job, reads: Reads, writes: Writes, mu
         Job::Potrf => second.cast().values[0] = potrf::<T, L>(&mut first.cast(), threads),
         Job::Solve { lower, unit } => {
             let triangle = Triangle { lower, unit };
-            second.cast().values[0] = solve::<T, L>(&a.cast(), triangle, &mut first.cast(), scratch, threads);
+            second.cast().values[0] = solve::<T, L>(&a.cast(), conj[0], triangle, &mut first.cast(), scratch, threads);
         }
         Job::LogProduct => (first.cast().values[0], second.cast().values[0]) = log_product::<T, L>(&a.cast()),
         Job::Svd { .. } | Job::Eigh { .. } | Job::Qr { .. } => unreachable!("{job:?} has a routine of its own"),
     }
 }
 
-fn product<T: Scalar, const L: usize>(a: &Source<T, L>, b: &Source<T, L>, c: &mut Target<T, L>, threads: usize) {
+fn product<T: Scalar, const L: usize>(
+    a: &Source<T, L>,
+    b: &Source<T, L>,
+    conj: [Conj; 2],
+    c: &mut Target<T, L>,
+    threads: usize,
+) {
     if L == 1 {
-        blocked::gemm(c.faer(), Accum::Replace, (a.faer(), Conj::No), (b.faer(), Conj::No), threads);
+        blocked::gemm(c.faer(), Accum::Replace, (a.faer(), conj[0]), (b.faer(), conj[1]), threads);
     } else {
-        vectorized(
-            #[inline(always)]
-            || small::product(a, b, c),
-        );
+        vectorized!(|simd| small::product(simd, a, b, c));
     }
 }
 
@@ -100,28 +110,22 @@ fn getrf<T: Scalar, const L: usize>(
         let mut a = Matrix { values: single(a.values), shape: a.shape, strides: a.strides };
         blocked::getrf(&mut a, single(pivots), take(&mut scratch, rows), threads);
     } else {
-        vectorized(
-            #[inline(always)]
-            || small::getrf(a, pivots),
-        );
+        vectorized!(|simd| small::getrf(simd, a, pivots));
     }
-    vectorized(
-        #[inline(always)]
-        || {
-            let mut info = invert_diagonal(&a.source(), diagonal.values);
-            // No step of elimination makes an entry finite again, so this covers the input as well as overflow.
-            for line in a.lines() {
-                check_finite(line, &mut info);
-            }
-            for (k, (signed, pivot)) in diagonal.values.iter_mut().zip(pivots).enumerate() {
-                let entry = a[(k, k)];
-                *signed = lanes(|lane| if pivot[lane] == k as i32 + 1 { entry[lane] } else { -entry[lane] });
-            }
-            a.fill_where(|lane| info[lane] < 0, T::NAN);
-            diagonal.fill_where(|lane| info[lane] < 0, T::NAN);
-            info
-        },
-    )
+    vectorized!(|_| {
+        let mut info = invert_diagonal(&a.source(), diagonal.values);
+        // No step of elimination makes an entry finite again, so this covers the input as well as overflow.
+        for line in a.lines() {
+            check_finite(line, &mut info);
+        }
+        for (k, (signed, pivot)) in diagonal.values.iter_mut().zip(pivots).enumerate() {
+            let entry = a[(k, k)];
+            *signed = lanes(|lane| if pivot[lane] == k as i32 + 1 { entry[lane] } else { -entry[lane] });
+        }
+        a.fill_where(|lane| info[lane] < 0, T::NAN);
+        diagonal.fill_where(|lane| info[lane] < 0, T::NAN);
+        info
+    })
 }
 
 /// The inverse from an LU, as the solution of A X = I.
@@ -143,31 +147,30 @@ fn getri<T: Scalar, const L: usize>(
             vector.iter().zip(order).for_each(|(entry, column)| row[column[0] as usize] = *entry);
         }
     } else {
-        vectorized(
-            #[inline(always)]
-            || {
-                invert_diagonal(lu, vector);
-                for (j, column) in (0..).zip(inverse.lines()) {
-                    for (entry, row) in column.iter_mut().zip(order) {
-                        *entry = lanes(|lane| if row[lane] == j { T::ONE } else { T::ZERO });
-                    }
-                    small::solve(
-                        #[inline(always)]
-                        |i, j| lu[(i, j)],
-                        None::<fn(usize) -> _>,
-                        true,
-                        column,
-                    );
-                    small::solve(
-                        #[inline(always)]
-                        |i, j| lu[(i, j)],
-                        Some(|j: usize| vector[j]),
-                        false,
-                        column,
-                    );
+        vectorized!(|simd| {
+            invert_diagonal(lu, vector);
+            for (j, column) in (0..).zip(inverse.lines()) {
+                for (entry, row) in column.iter_mut().zip(order) {
+                    *entry = lanes(|lane| if row[lane] == j { T::ONE } else { T::ZERO });
                 }
-            },
-        );
+                small::solve(
+                    simd,
+                    #[inline(always)]
+                    |i, j| lu[(i, j)],
+                    None::<fn(usize) -> _>,
+                    true,
+                    column,
+                );
+                small::solve(
+                    simd,
+                    #[inline(always)]
+                    |i, j| lu[(i, j)],
+                    Some(|j: usize| vector[j]),
+                    false,
+                    column,
+                );
+            }
+        });
     }
 }
 
@@ -198,22 +201,16 @@ fn checked_order<const L: usize>(pivots: &Source<i32, L>, rows: &mut [[i32; L]])
 
 fn potrf<T: Scalar, const L: usize>(a: &mut Target<T, L>, threads: usize) -> [i32; L] {
     let mut info = [0; L];
-    vectorized(
-        #[inline(always)]
-        || {
-            for (k, line) in a.lines().enumerate() {
-                line[k] = lanes(|lane| T::from_part(line[k][lane].real_part()));
-                check_finite(if L == 1 { &line[..=k] } else { &line[k..] }, &mut info);
-            }
-        },
-    );
+    vectorized!(|_| {
+        for (k, line) in a.lines().enumerate() {
+            line[k] = lanes(|lane| T::from_part(line[k][lane].real_part()));
+            check_finite(if L == 1 { &line[..=k] } else { &line[k..] }, &mut info);
+        }
+    });
     let indefinite = if L == 1 {
         [blocked::potrf(a.faer(), threads).err().unwrap_or(0); L]
     } else {
-        vectorized(
-            #[inline(always)]
-            || small::potrf(a),
-        )
+        vectorized!(|simd| small::potrf(simd, a))
     };
     let info = lanes(|lane| if info[lane] == 0 { indefinite[lane] } else { info[lane] });
     a.fill_where(|lane| info[lane] != 0, T::NAN);
@@ -222,34 +219,30 @@ fn potrf<T: Scalar, const L: usize>(a: &mut Target<T, L>, threads: usize) -> [i3
 
 fn solve<T: Scalar, const L: usize>(
     a: &Source<T, L>,
+    conj: Conj,
     triangle: Triangle,
     x: &mut Target<T, L>,
     mut scratch: &mut [u8],
     threads: usize,
 ) -> [i32; L] {
     let reciprocals = take(&mut scratch, if triangle.unit { 0 } else { a.shape[0] });
-    let info = vectorized(
-        #[inline(always)]
-        || invert_diagonal(a, reciprocals),
-    );
+    let info = vectorized!(|_| invert_diagonal(a, reciprocals),);
     if L == 1 {
-        blocked::solve((a.faer(), Conj::No), triangle, x.faer(), threads);
+        blocked::solve((a.faer(), conj), triangle, x.faer(), threads);
     } else {
-        vectorized(
-            #[inline(always)]
-            || {
-                for column in x.lines() {
-                    let reciprocals = (!triangle.unit).then_some(|j: usize| reciprocals[j]);
-                    small::solve(
-                        #[inline(always)]
-                        |i, j| a[(i, j)],
-                        reciprocals,
-                        triangle.lower,
-                        column,
-                    );
-                }
-            },
-        );
+        vectorized!(|simd| {
+            for column in x.lines() {
+                let reciprocals = (!triangle.unit).then_some(|j: usize| reciprocals[j]);
+                small::solve(
+                    simd,
+                    #[inline(always)]
+                    |i, j| a[(i, j)],
+                    reciprocals,
+                    triangle.lower,
+                    column,
+                );
+            }
+        });
     }
     x.fill_where(|lane| info[lane] != 0, T::NAN);
     info
@@ -265,17 +258,14 @@ fn log_product<T: Scalar, const L: usize>(d: &Source<T, L>) -> ([f64; L], [T::Do
     }
 
     let (mut product, mut powers) = ([T::Double::ONE; L], [0; L]);
-    vectorized(
-        #[inline(always)]
-        || {
-            for k in 0..d.shape[0] {
-                for ((product, power), entry) in product.iter_mut().zip(&mut powers).zip(d[(k, 0)]) {
-                    let factor = normalized(T::Double::narrow(entry.widen()), power);
-                    *product = normalized(product.times(factor), power);
-                }
+    vectorized!(|_| {
+        for k in 0..d.shape[0] {
+            for ((product, power), entry) in product.iter_mut().zip(&mut powers).zip(d[(k, 0)]) {
+                let factor = normalized(T::Double::narrow(entry.widen()), power);
+                *product = normalized(product.times(factor), power);
             }
-        },
-    );
+        }
+    });
     let mut logs = [f64::NAN; L];
     let signs = lanes(|lane| {
         let product: Complex64 = product[lane].widen();

@@ -95,6 +95,8 @@ pub struct Routine {
     pub element: Element,
     /// Whether each entry of each array is [`LANES`] elements, one for each of as many items.
     pub interleaved: bool,
+    /// Whether to conjugate each array that is read. Only products and solves on single items can.
+    pub conjugated: [bool; 2],
 }
 
 macro_rules! with_scalar {
@@ -134,12 +136,11 @@ impl Routine {
 }
 
 fn workspace_bytes<T: Scalar>(job: Job, [rows, columns]: [usize; 2]) -> (usize, usize) {
-    let values = columns.saturating_mul(size_of::<T>());
     match job {
         Job::Product | Job::Order | Job::Potrf | Job::LogProduct => (0, 0),
         Job::Getrf | Job::Invert | Job::Solve { .. } => (direct::scratch_bytes::<T>(rows), 0),
-        Job::Svd { vectors } => (values, spectral::svd_stack_bytes::<T>(rows, columns, vectors)),
-        Job::Eigh { vectors } => (values, spectral::eigh_stack_bytes::<T>(rows, vectors)),
+        Job::Svd { vectors } => spectral::svd_workspace_bytes::<T::Double>(rows, columns, vectors),
+        Job::Eigh { vectors } => spectral::eigh_workspace_bytes::<T::Double>(rows, vectors),
         Job::Qr { .. } => (qr::scratch_bytes::<T>(rows, columns), 0),
     }
 }
@@ -156,7 +157,7 @@ fn run<T: Scalar>(
         Job::Svd { vectors } => spectral::svd::<T>(writes, vectors, scratch, stack),
         Job::Eigh { vectors } => spectral::eigh::<T>(writes, vectors, scratch, stack),
         Job::Qr { pivoting, form_q } => qr::qr::<T>(writes, pivoting, form_q, scratch, threads),
-        job if routine.interleaved => direct::run::<T, LANES>(job, reads, writes, scratch, threads),
-        job => direct::run::<T, 1>(job, reads, writes, scratch, threads),
+        _ if routine.interleaved => direct::run::<T, LANES>(routine, reads, writes, scratch, threads),
+        _ => direct::run::<T, 1>(routine, reads, writes, scratch, threads),
     }
 }

@@ -6,6 +6,9 @@ use bytemuck::Pod;
 use faer::traits::ComplexField;
 use num_complex::{Complex, Complex64};
 use num_traits::Float;
+use pulp::Simd;
+
+use crate::simd::lanes;
 
 /// An element of a matrix.
 pub trait Scalar: ComplexField + Pod + Neg<Output = Self> + Send + Sync {
@@ -25,8 +28,8 @@ pub trait Scalar: ComplexField + Pod + Neg<Output = Self> + Send + Sync {
     fn conjugate(self) -> Self;
     fn scaled(self, factor: Self::Part) -> Self;
     fn times(self, other: Self) -> Self;
-    /// `self + a b`, by fused multiply-adds.
-    fn plus_product(self, a: Self, b: Self) -> Self;
+    /// `sum + a b` in each lane.
+    fn plus_products<S: Simd, const L: usize>(simd: S, sum: [Self; L], a: [Self; L], b: [Self; L]) -> [Self; L];
     /// `1 / self`, which overflows only when the result does.
     fn reciprocal(self) -> Self;
     /// |re| + |im|, the size by which LAPACK chooses pivots.
@@ -35,7 +38,7 @@ pub trait Scalar: ComplexField + Pod + Neg<Output = Self> + Send + Sync {
 }
 
 macro_rules! scalars {
-    ($real:ty) => {
+    ($real:ty, $vectors:ident, $vectors_mut:ident, $mul_add:ident) => {
         impl Scalar for $real {
             type Part = $real;
             type Double = f64;
@@ -51,7 +54,9 @@ macro_rules! scalars {
                 fn conjugate(self) -> Self { self }
                 fn scaled(self, factor: $real) -> Self { self * factor }
                 fn times(self, other: Self) -> Self { self * other }
-                fn plus_product(self, a: Self, b: Self) -> Self { a.mul_add(b, self) }
+                fn plus_products<S: Simd, const L: usize>(_: S, sum: [Self; L], a: [Self; L], b: [Self; L]) -> [Self; L] {
+                    lanes(|lane| a[lane].mul_add(b[lane], sum[lane]))
+                }
                 fn reciprocal(self) -> Self { 1.0 / self }
                 fn pivot_size(self) -> $real { self.abs() }
                 fn finite(self) -> bool { self.is_finite() }
@@ -73,9 +78,16 @@ macro_rules! scalars {
                 fn conjugate(self) -> Self { self.conj() }
                 fn scaled(self, factor: $real) -> Self { self * factor }
                 fn times(self, other: Self) -> Self { self * other }
-                fn plus_product(self, a: Self, b: Self) -> Self {
-                    let (re, im) = (a.re.mul_add(b.re, self.re), a.im.mul_add(b.re, self.im));
-                    Self::new(a.im.mul_add(-b.im, re), a.re.mul_add(b.im, im))
+                // Left to itself, the compiler splits the parts into vectors of their own and joins them again.
+                fn plus_products<S: Simd, const L: usize>(simd: S, mut sum: [Self; L], a: [Self; L], b: [Self; L]) -> [Self; L] {
+                    let ((sums, rest), (a, a_rest), (b, b_rest)) = (S::$vectors_mut(&mut sum), S::$vectors(&a), S::$vectors(&b));
+                    for index in 0..sums.len() {
+                        sums[index] = simd.$mul_add(b[index], a[index], sums[index]);
+                    }
+                    for index in 0..rest.len() {
+                        rest[index] += a_rest[index] * b_rest[index];
+                    }
+                    sum
                 }
                 fn reciprocal(self) -> Self { Self::narrow(quotient(Complex64::ONE, self.widen())) }
                 fn pivot_size(self) -> $real { self.re.abs() + self.im.abs() }
@@ -86,8 +98,8 @@ macro_rules! scalars {
     (@inline $($method:item)*) => { $(#[inline(always)] $method)* };
 }
 
-scalars!(f32);
-scalars!(f64);
+scalars!(f32, as_simd_c32s, as_mut_simd_c32s, mul_add_c32s);
+scalars!(f64, as_simd_c64s, as_mut_simd_c64s, mul_add_c64s);
 
 /// `a / b` by Smith's method, which overflows only when the quotient does. Dividing by zero divides each part by it.
 #[inline(always)]

@@ -3,46 +3,44 @@
 //! Vector instructions work across the items, however small each is. Matrices are column-major.
 
 use num_traits::{Float, One, Zero};
+use pulp::Simd;
 
 use crate::matrix::{Source, Target};
 use crate::scalar::Scalar;
 use crate::simd::lanes;
 
+/// `sum - a b` in each lane. It is fastest when `b` is the one that a loop does not change.
 #[inline(always)]
-fn plus_product<T: Scalar, const L: usize>(sum: [T; L], a: [T; L], b: [T; L]) -> [T; L] {
-    lanes(
-        #[inline(always)]
-        |lane| sum[lane].plus_product(a[lane], b[lane]),
-    )
-}
-
-/// `sum - a b` in each lane.
-#[inline(always)]
-pub fn minus_product<T: Scalar, const L: usize>(sum: [T; L], a: [T; L], b: [T; L]) -> [T; L] {
-    plus_product(sum, a, lanes(|lane| -b[lane]))
+pub fn minus_product<T: Scalar, const L: usize>(simd: impl Simd, sum: [T; L], a: [T; L], b: [T; L]) -> [T; L] {
+    T::plus_products(simd, sum, a, lanes(|lane| -b[lane]))
 }
 
 #[inline(always)]
-fn times<T: Scalar, const L: usize>(a: [T; L], b: [T; L]) -> [T; L] {
-    lanes(|lane| a[lane].times(b[lane]))
+fn times<T: Scalar, const L: usize>(simd: impl Simd, a: [T; L], b: [T; L]) -> [T; L] {
+    T::plus_products(simd, [-T::ZERO; L], a, b)
 }
 
 /// `target -= source × factor`.
 #[inline(always)]
-fn subtract_multiple<T: Scalar, const L: usize>(target: &mut [[T; L]], source: &[[T; L]], factor: [T; L]) {
+fn subtract_multiple<T: Scalar, const L: usize>(
+    simd: impl Simd,
+    target: &mut [[T; L]],
+    source: &[[T; L]],
+    factor: [T; L],
+) {
     for (target, source) in target.iter_mut().zip(source) {
-        *target = minus_product(*target, *source, factor);
+        *target = minus_product(simd, *target, *source, factor);
     }
 }
 
 /// `c = a b`.
 #[inline(always)]
-pub fn product<T: Scalar, const L: usize>(a: &Source<T, L>, b: &Source<T, L>, c: &mut Target<T, L>) {
+pub fn product<T: Scalar, const L: usize>(simd: impl Simd, a: &Source<T, L>, b: &Source<T, L>, c: &mut Target<T, L>) {
     for j in 0..c.shape[1] {
         for i in 0..c.shape[0] {
             let mut sum = [T::ZERO; L];
             for k in 0..a.shape[1] {
-                sum = plus_product(sum, a[(i, k)], b[(k, j)]);
+                sum = T::plus_products(simd, sum, a[(i, k)], b[(k, j)]);
             }
             c[(i, j)] = sum;
         }
@@ -51,7 +49,7 @@ pub fn product<T: Scalar, const L: usize>(a: &Source<T, L>, b: &Source<T, L>, c:
 
 /// LU with LAPACK's choice of pivots, which it numbers from 1. A column with a zero pivot is left as it is.
 #[inline(always)]
-pub fn getrf<T: Scalar, const L: usize>(a: &mut Target<T, L>, pivots: &mut [[i32; L]]) {
+pub fn getrf<T: Scalar, const L: usize>(simd: impl Simd, a: &mut Target<T, L>, pivots: &mut [[i32; L]]) {
     let (rows, pitch, a) = (a.shape[0], a.strides[1], &mut *a.values);
     for (k, pivot) in pivots.iter_mut().enumerate() {
         let (mut best, mut largest) = ([k as i32; L], [T::Part::zero(); L]);
@@ -72,18 +70,18 @@ pub fn getrf<T: Scalar, const L: usize>(a: &mut Target<T, L>, pivots: &mut [[i32
         let nonzero: [T; L] = lanes(|lane| if column[k][lane] == T::ZERO { T::ONE } else { column[k][lane] });
         let (reciprocal, below) = (reciprocals(nonzero), &mut column[k + 1..rows]);
         for entry in below.iter_mut() {
-            *entry = times(*entry, reciprocal);
+            *entry = times(simd, *entry, reciprocal);
         }
         for column in right {
             let factor = column[k];
-            subtract_multiple(&mut column[k + 1..], below, factor);
+            subtract_multiple(simd, &mut column[k + 1..], below, factor);
         }
     }
 }
 
 /// The Cholesky factor, from and into the lower triangle. Returns the first pivot that is not positive, from 1, or 0.
 #[inline(always)]
-pub fn potrf<T: Scalar, const L: usize>(a: &mut Target<T, L>) -> [i32; L] {
+pub fn potrf<T: Scalar, const L: usize>(simd: impl Simd, a: &mut Target<T, L>) -> [i32; L] {
     let (n, pitch, mut info) = (a.shape[0], a.strides[1], [0; L]);
     for k in 0..n {
         let mut right = a.values[k * pitch..].chunks_mut(pitch);
@@ -98,7 +96,7 @@ pub fn potrf<T: Scalar, const L: usize>(a: &mut Target<T, L>) -> [i32; L] {
             *entry = lanes(|lane| entry[lane].scaled(reciprocal[lane]));
         }
         for (j, target) in (k + 1..).zip(right) {
-            subtract_multiple(&mut target[j..], &column[j..], lanes(|lane| column[j][lane].conjugate()));
+            subtract_multiple(simd, &mut target[j..], &column[j..], lanes(|lane| column[j][lane].conjugate()));
         }
     }
     info
@@ -107,6 +105,7 @@ pub fn potrf<T: Scalar, const L: usize>(a: &mut Target<T, L>) -> [i32; L] {
 /// Substitution on one right-hand side. `reciprocals` are those of the diagonal, unless that is 1.
 #[inline(always)]
 pub fn solve<T: Scalar, const L: usize>(
+    simd: impl Simd,
     a: impl Fn(usize, usize) -> [T; L],
     reciprocals: Option<impl Fn(usize) -> [T; L]>,
     lower: bool,
@@ -119,15 +118,15 @@ pub fn solve<T: Scalar, const L: usize>(
         let mut sum = x[i];
         if lower {
             for (j, known) in x[..i].iter().enumerate() {
-                sum = minus_product(sum, *known, a(i, j));
+                sum = minus_product(simd, sum, *known, a(i, j));
             }
         } else {
             for (j, known) in (i + 1..n).zip(&x[i + 1..]).rev() {
-                sum = minus_product(sum, *known, a(i, j));
+                sum = minus_product(simd, sum, *known, a(i, j));
             }
         }
         x[i] = match &reciprocals {
-            Some(reciprocals) => times(sum, reciprocals(i)),
+            Some(reciprocals) => times(simd, sum, reciprocals(i)),
             None => sum,
         };
     }

@@ -1,15 +1,17 @@
 //! The SVD and the Hermitian eigenproblem, by faer.
 //!
 //! faer neither scales its input nor looks for NaN in it, and does not always sort what it finds, so that is done here.
+//! Its rotations lose about an ulp for each row, so single precision is computed in double and rounded, as in NumPy.
 
 use faer::diag::DiagMut;
 use faer::dyn_stack::MemStack;
 use faer::linalg::evd::{self, ComputeEigenvectors};
 use faer::linalg::svd::{self, ComputeSvdVectors, SvdParams};
-use faer::{Auto, ColMut, MatRef, Par, Spec};
+use faer::reborrow::{Reborrow, ReborrowMut};
+use faer::{Auto, ColMut, MatMut, MatRef, Par, Spec};
 use num_traits::Float;
 
-use crate::matrix::{Target, take};
+use crate::matrix::{Target, take, take_matrix};
 use crate::scalar::{Scalar, exponent, largest_part, power_of_two};
 use crate::{NO_CONVERGENCE, NOT_FINITE, Writes};
 
@@ -20,77 +22,90 @@ fn svd_params<T: Scalar>() -> Spec<SvdParams, T> {
     SvdParams { recursion_threshold: usize::MAX, qr_ratio_threshold: f64::INFINITY, ..Auto::<T>::auto() }.into()
 }
 
-pub fn svd_stack_bytes<T: Scalar>(rows: usize, columns: usize, vectors: bool) -> usize {
-    let vectors = if vectors { ComputeSvdVectors::Thin } else { ComputeSvdVectors::No };
-    svd::svd_scratch::<T>(rows, columns, vectors, vectors, Par::Seq, svd_params()).unaligned_bytes_required()
+/// Room in double precision for the matrix, the values, their order, and vectors of `vector_rows` in all.
+fn scratch_bytes<D>(rows: usize, columns: usize, vector_rows: usize) -> usize {
+    (rows + 2 + vector_rows).saturating_mul(columns).saturating_mul(size_of::<D>())
 }
 
-pub fn eigh_stack_bytes<T: Scalar>(n: usize, vectors: bool) -> usize {
-    let vectors = if vectors { ComputeEigenvectors::Yes } else { ComputeEigenvectors::No };
-    evd::self_adjoint_evd_scratch::<T>(n, vectors, Par::Seq, Spec::default()).unaligned_bytes_required()
+pub fn svd_workspace_bytes<D: Scalar>(rows: usize, columns: usize, vectors: bool) -> (usize, usize) {
+    let (which, vector_rows) =
+        if vectors { (ComputeSvdVectors::Thin, rows + columns) } else { (ComputeSvdVectors::No, 0) };
+    let stack = svd::svd_scratch::<D>(rows, columns, which, which, Par::Seq, svd_params());
+    (scratch_bytes::<D>(rows, columns, vector_rows), stack.unaligned_bytes_required())
+}
+
+pub fn eigh_workspace_bytes<D: Scalar>(n: usize, vectors: bool) -> (usize, usize) {
+    let (which, vector_rows) = if vectors { (ComputeEigenvectors::Yes, n) } else { (ComputeEigenvectors::No, 0) };
+    let stack = evd::self_adjoint_evd_scratch::<D>(n, which, Par::Seq, Spec::default());
+    (scratch_bytes::<D>(n, n, vector_rows), stack.unaligned_bytes_required())
 }
 
 pub fn svd<T: Scalar>([a, u, s, v, info]: Writes, vectors: bool, scratch: &mut [u8], stack: &mut MemStack) {
-    let (mut u, mut s, mut v) = (u.cast::<T, 1>(), s.cast(), v.cast::<T, 1>());
-    let outcome = scaled::<T>(a.cast(), &mut s, scratch, |a, s| {
-        let (u, v) = (vectors.then(|| u.faer()), vectors.then(|| v.faer()));
+    let vectors = [u, v].map(|matrix| vectors.then(|| matrix.cast()));
+    let outcome = decompose::<T, 2>(a.cast(), s.cast(), -1.0, vectors, scratch, |a, s, [u, v]| {
         svd::svd(a, s, u, v, Par::Seq, stack, svd_params()).is_ok()
     });
-    info.cast().values[0] = [finish(outcome, &mut s, |a, b| a > b, &mut [u, v])];
+    info.cast().values[0] = [outcome];
 }
 
 pub fn eigh<T: Scalar>([a, values, u, info, _]: Writes, vectors: bool, scratch: &mut [u8], stack: &mut MemStack) {
-    let (mut a, mut values, mut u) = (a.cast::<T, 1>(), values.cast(), u.cast::<T, 1>());
+    let mut a = a.cast::<T, 1>();
     for (j, column) in a.lines().enumerate() {
         column[..j].fill([T::ZERO]);
         column[j] = [T::from_part(column[j][0].real_part())];
     }
-    let outcome = scaled(a, &mut values, scratch, |a, s| {
-        evd::self_adjoint_evd(a, s, vectors.then(|| u.faer()), Par::Seq, stack, Spec::default()).is_ok()
+    let outcome = decompose(a, values.cast(), 1.0, [vectors.then(|| u.cast())], scratch, |a, s, [u]| {
+        evd::self_adjoint_evd(a, s, u, Par::Seq, stack, Spec::default()).is_ok()
     });
-    info.cast().values[0] = [finish(outcome, &mut values, |a, b| a < b, &mut [u])];
+    info.cast().values[0] = [outcome];
 }
 
-/// Brings the largest entry of `a` near 1, has `converges` find the values, and scales those back.
-fn scaled<T: Scalar>(
+/// Has `converges` decompose a copy of `a` whose largest entry is near 1, and stores the values, in ascending order of
+/// their products with `direction`, and their vectors. Returns `info`.
+fn decompose<T: Scalar, const N: usize>(
     mut a: Target<T, 1>,
-    values: &mut Target<T::Part, 1>,
+    values: Target<T::Part, 1>,
+    direction: f64,
+    mut vectors: [Option<Target<T, 1>>; N],
     mut scratch: &mut [u8],
-    converges: impl FnOnce(MatRef<T>, DiagMut<T>) -> bool,
-) -> Result<(), i32> {
-    let larger = |size: f64, [entry]: &mut [T; 1]| entry.finite().then(|| size.max(largest_part(entry.widen())));
-    let power = exponent(a.lines().flatten().try_fold(0.0, larger).ok_or(NOT_FINITE)?);
-    a.lines().flatten().for_each(|[entry]| *entry = T::narrow(entry.widen() * power_of_two(-power)));
-
-    let found = take::<T, 1>(&mut scratch, values.shape[0]).as_flattened_mut();
-    if !converges(a.source().faer(), ColMut::from_slice_mut(found).as_diagonal_mut())
-        || found.iter().any(|value| !value.finite())
-    {
-        return Err(NO_CONVERGENCE);
-    }
-    for ([value], found) in values.values.iter_mut().zip(found) {
-        *value = T::narrow(found.widen() * power_of_two(power)).real_part();
-    }
-    if values.values.iter().all(|[value]| value.is_finite()) { Ok(()) } else { Err(NOT_FINITE) }
-}
-
-/// Sorts the values with their vectors, or fills both with NaN. Returns `info`.
-fn finish<T: Scalar>(
-    outcome: Result<(), i32>,
-    values: &mut Target<T::Part, 1>,
-    precedes: impl Fn(T::Part, T::Part) -> bool,
-    vectors: &mut [Target<T, 1>],
+    converges: impl FnOnce(MatRef<T::Double>, DiagMut<T::Double>, [Option<MatMut<T::Double>>; N]) -> bool,
 ) -> i32 {
+    let [rows, n] = a.shape;
+    let (copy, found) = take::<T::Double, 1>(&mut scratch, (rows + 1) * n).as_flattened_mut().split_at_mut(rows * n);
+    let mut wide = vectors.each_ref().map(|matrix| Some(take_matrix(&mut scratch, matrix.as_ref()?.shape[0], n)));
+    let order = take::<usize, 1>(&mut scratch, n).as_flattened_mut();
+
+    let outcome = (|| {
+        let larger = |size: f64, [entry]: &mut [T; 1]| entry.finite().then(|| size.max(largest_part(entry.widen())));
+        let power = exponent(a.lines().flatten().try_fold(0.0, larger).ok_or(NOT_FINITE)?);
+        for (to, [from]) in copy.iter_mut().zip(a.lines().flatten()) {
+            *to = T::Double::narrow(from.widen() * power_of_two(-power));
+        }
+        let (copy, diagonal) =
+            (MatRef::from_column_major_slice(copy, rows, n), ColMut::from_slice_mut(found).as_diagonal_mut());
+        let converged = converges(copy, diagonal, wide.each_mut().map(|matrix| matrix.as_mut().map(MatMut::rb_mut)));
+        if !converged || found.iter().any(|value| !value.finite()) {
+            return Err(NO_CONVERGENCE);
+        }
+
+        order.iter_mut().enumerate().for_each(|(k, slot)| *slot = k);
+        let key = |k: usize| direction * found[k].widen().re;
+        order.sort_unstable_by(|&i, &j| key(i).total_cmp(&key(j)).then(i.cmp(&j)));
+        for ([value], &k) in values.values.iter_mut().zip(&*order) {
+            *value = T::narrow(found[k].widen() * power_of_two(power)).real_part();
+        }
+        if values.values.iter().all(|[value]| value.is_finite()) { Ok(()) } else { Err(NOT_FINITE) }
+    })();
+
     if let Err(info) = outcome {
         values.values.fill([T::Part::nan()]);
-        vectors.iter_mut().for_each(|vectors| vectors.values.fill([T::NAN]));
+        vectors.iter_mut().flatten().for_each(|vectors| vectors.values.fill([T::NAN]));
         return info;
     }
-    let values = values.values.as_flattened_mut();
-    for k in 0..values.len() {
-        let first = (k..values.len()).fold(k, |first, j| if precedes(values[j], values[first]) { j } else { first });
-        values.swap(k, first);
-        vectors.iter_mut().for_each(|vectors| faer::perm::swap_cols_idx(vectors.faer(), k, first));
+    for (vectors, wide) in vectors.iter_mut().flatten().zip(wide.iter().flatten()) {
+        for (column, &k) in vectors.lines().zip(&*order) {
+            column.iter_mut().zip(wide.rb().col(k).iter()).for_each(|(to, from)| *to = [T::narrow(from.widen())]);
+        }
     }
     0
 }

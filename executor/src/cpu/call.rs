@@ -41,7 +41,13 @@ pub fn routine(stage: &Stage, interleaved: bool) -> Option<Routine> {
         Dtype::Cf64 => Element::Cf64,
         _ => Element::F32,
     };
-    Some(Routine { job, element, interleaved })
+    let can_conjugate = |operand| !interleaved && matches!((job, operand), (Job::Product, _) | (Job::Solve { .. }, 0));
+    let conjugated = [0, 1].map(|operand| can_conjugate(operand) && is_conjugate(&stage.operands[operand]));
+    Some(Routine { job, element, interleaved, conjugated })
+}
+
+fn is_conjugate(formula: &Formula) -> bool {
+    formula.dtype().is_complex() && matches!(&formula.terms[..], [_, (_, Term::Apply(Function::Conj, _))])
 }
 
 /// The strides that a routine gives an array of this shape.
@@ -121,7 +127,7 @@ impl Call {
         written: &[Range<usize>],
         steps: &mut Vec<Step>,
     ) {
-        let operands: Vec<_> =
+        let mut operands: Vec<_> =
             stage.operands.iter().map(|operand| cast(operand.clone(), Dtype::F16, Dtype::F32)).collect();
         let types: Vec<_> = operands.iter().map(Formula::ty).collect();
         let results = stage.action.results(&types.iter().collect::<Vec<_>>()).expect("the schedule is verified");
@@ -149,7 +155,9 @@ impl Call {
             writes.push(array);
         }
 
-        let mut operands = operands;
+        for (operand, _) in operands.iter_mut().zip(routine.conjugated).filter(|(_, conjugated)| *conjugated) {
+            operand.terms.pop();
+        }
         match routine.job {
             Job::Product | Job::Order | Job::LogProduct => {}
             Job::Getrf | Job::Potrf | Job::Solve { .. } => {

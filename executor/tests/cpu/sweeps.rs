@@ -130,21 +130,23 @@ fn run_time_indices_gather_and_scatter() {
 fn tiles_carry_each_item_through_its_stages() {
     for (batch, n) in [([1, 1], 3), ([2, 3], 4), ([7, 5], 3), ([3, 37], 1), ([300, 9], 6), ([3, 3], 128)] {
         let (mut builder, items) = (Builder::default(), count(&batch));
-        let a = Array::random(Dtype::F64, &[items, n, n]);
-        let input = builder.input(&Array::new(Dtype::F64, &[batch[0], batch[1], n, n], a.values.clone()));
-        let output = builder.output(Dtype::F64, &[batch[0], batch[1], n]);
+        let a = Array::random(Dtype::Cf64, &[items, n, n]);
+        let input = builder.input(&Array::new(Dtype::Cf64, &[batch[0], batch[1], n, n], a.values.clone()));
+        let output = builder.output(Dtype::Cf64, &[batch[0], batch[1], n]);
         let tile = |tile, axes: [usize; 2]| {
-            let terms = vec![(Dtype::F64, Term::Load(Place::Tile(tile), axes.map(Affine::axis).to_vec()))];
+            let terms = vec![(Dtype::Cf64, Term::Load(Place::Tile(tile), axes.map(Affine::axis).to_vec()))];
             Formula { shape: vec![n, n], terms }
         };
+        let mut adjoint = tile(0, [3, 2]);
+        adjoint.terms.push((Dtype::Cf64, Term::Apply(Function::Conj, vec![0])));
         let stages = vec![
             stage(Action::Copy, vec![builder.load(input, 2)], [Place::Tile(0)]),
-            stage(Action::Product, vec![tile(0, [3, 2]), builder.load(input, 2)], [Place::Tile(1)]),
+            stage(Action::Product, vec![adjoint, builder.load(input, 2)], [Place::Tile(1)]),
             stage(Action::Reduce { fold: Fold::Sum, axes: 1 }, vec![tile(1, [2, 3])], [output]),
         ];
-        builder.launch(&batch, vec![Type::new(Dtype::F64, [n, n]); 2], stages);
-        let want = a.adjoint().times(&a).times(&Array::new(Dtype::F64, &[items, n], vec![1.0; items * n]));
-        Array::new(Dtype::F64, &[items, n], builder.result(output).values).assert_close(&want, 1e-13);
+        builder.launch(&batch, vec![Type::new(Dtype::Cf64, [n, n]); 2], stages);
+        let want = a.adjoint().times(&a).times(&Array::new(Dtype::Cf64, &[items, n], vec![1.0; items * n]));
+        Array::new(Dtype::Cf64, &[items, n], builder.result(output).values).assert_close(&want, 1e-13);
     }
 }
 
