@@ -14,12 +14,20 @@ use crate::small::{self, minus_product};
 /// The order of a block.
 pub const BASE: usize = 16;
 
+/// A block on the stack, placed so that no vector straddles two cache lines.
+#[repr(align(64))]
+struct Block<T>([[T; BASE]; BASE]);
+
 /// Copies the rows of a matrix of at most [`BASE`] columns. What lies beyond them is left as it is.
 #[inline(always)]
 fn load<T: Scalar>(rows: &mut [[T; BASE]], matrix: MatRef<T>) {
     if let Some(matrix) = matrix.try_as_row_major().filter(|matrix| matrix.ncols() == BASE) {
         for (to, from) in rows.iter_mut().zip(matrix.row_iter()) {
             to.copy_from_slice(from.as_slice());
+        }
+    } else if let Some(matrix) = matrix.try_as_col_major().filter(|matrix| matrix.nrows() == BASE) {
+        for (j, column) in matrix.col_iter().enumerate().take(BASE) {
+            rows[..BASE].iter_mut().zip(column.as_slice()).for_each(|(to, from)| to[j] = *from);
         }
     } else {
         for (j, column) in matrix.col_iter().enumerate().take(BASE) {
@@ -33,6 +41,10 @@ fn store<T: Scalar>(rows: &[[T; BASE]], mut matrix: MatMut<T>) {
     if let Some(matrix) = matrix.rb_mut().try_as_row_major_mut().filter(|matrix| matrix.ncols() == BASE) {
         for (from, to) in rows.iter().zip(matrix.row_iter_mut()) {
             to.as_slice_mut().copy_from_slice(from);
+        }
+    } else if let Some(matrix) = matrix.rb_mut().try_as_col_major_mut().filter(|matrix| matrix.nrows() == BASE) {
+        for (j, column) in matrix.col_iter_mut().enumerate().take(BASE) {
+            rows[..BASE].iter().zip(column.as_slice_mut()).for_each(|(from, to)| *to = from[j]);
         }
     } else {
         for (j, column) in matrix.col_iter_mut().enumerate().take(BASE) {
@@ -74,10 +86,10 @@ pub fn solve<T: Scalar>(simd: impl Simd, (a, conj): Factor<T>, Triangle { lower,
         }
         return;
     }
-    let mut rows = [[T::ZERO; BASE]; BASE];
+    let Block(rows) = &mut Block([[T::ZERO; BASE]; BASE]);
     for start in (0..k).step_by(BASE) {
         let block = x.rb_mut().subcols_mut(start, BASE.min(k - start));
-        load(&mut rows, block.rb());
+        load(rows, block.rb());
         small::solve(
             simd,
             #[inline(always)]
@@ -86,15 +98,15 @@ pub fn solve<T: Scalar>(simd: impl Simd, (a, conj): Factor<T>, Triangle { lower,
             lower,
             &mut rows[..n],
         );
-        store(&rows, block);
+        store(rows, block);
     }
 }
 
 /// The Cholesky factor of a block. What it leaves above the diagonal means nothing.
 #[inline(always)]
 pub fn potrf<T: Scalar>(simd: impl Simd, a: MatMut<T>) -> Result<(), i32> {
-    let (n, mut columns) = (a.nrows(), [[T::ZERO; BASE]; BASE]);
-    load(&mut columns, a.rb().transpose());
+    let (n, Block(columns)) = (a.nrows(), &mut Block([[T::ZERO; BASE]; BASE]));
+    load(columns, a.rb().transpose());
     for k in 0..n {
         let root = Some(columns[k][k].real_part()).filter(|&pivot| pivot > T::Part::zero()).ok_or(k as i32 + 1)?.sqrt();
         let reciprocal = root.recip();
@@ -106,7 +118,7 @@ pub fn potrf<T: Scalar>(simd: impl Simd, a: MatMut<T>) -> Result<(), i32> {
         columns[k] = scaled;
         columns[k][k] = T::from_part(root);
     }
-    store(&columns, a.transpose_mut());
+    store(columns, a.transpose_mut());
     Ok(())
 }
 
