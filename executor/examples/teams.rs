@@ -54,7 +54,9 @@ fn main() -> Result<()> {
 
 /// The plan of a case named as in `invdet-f64-n32-b16384`.
 fn plan(case: &str) -> Result<Plan> {
-    let [name, dtype, n, batch] = case.split('-').collect::<Vec<_>>()[..] else { return Err("name a case as PLAN-DTYPE-nN-bBATCH".into()) };
+    let [name, dtype, n, batch] = case.split('-').collect::<Vec<_>>()[..] else {
+        return Err("name a case as PLAN-DTYPE-nN-bBATCH".into());
+    };
     let dtype = [Dtype::F32, Dtype::F64, Dtype::Cf32, Dtype::Cf64].into_iter().find(|known| known.name() == dtype);
     let (mut plan, n) = (Plan::load(format!("plans/{name}.ron"))?, n.trim_start_matches('n').parse()?);
     plan.dtype(dtype.ok_or("unknown dtype")?).size("n", n).size("batch", batch.trim_start_matches('b').parse()?);
@@ -65,31 +67,24 @@ fn plan(case: &str) -> Result<Plan> {
 }
 
 fn teams(schedule: &Schedule) -> Option<&Teams> {
-    schedule.programs[0].launches.iter().find_map(|launch| if let Engine::Teams(teams) = &launch.engine { Some(teams) } else { None })
+    schedule.programs[0]
+        .launches
+        .iter()
+        .find_map(|launch| if let Engine::Teams(teams) = &launch.engine { Some(teams) } else { None })
 }
 
-/// The rule's schedule, then those with teams from a quarter to four times its size.
+/// The rule's schedule, then those with teams from an eighth to twice its size.
 fn variants(plan: &Plan, gpu: &Gpu) -> Result<Vec<Verified>> {
     let model = plan.model()?;
     let mut schedules = vec![gpu.schedule(&model, &Options::default())?];
     let threads = teams(&schedules[0]).ok_or("the case has no team")?.threads;
-    for threads in (0..=10).map(|power| 1 << power).filter(|other| (threads / 2..=threads * 2).contains(other)) {
-        for rows in (0..=5).map(|power| 1 << power).filter(|&rows| rows <= threads && rows * rows * 8 >= threads) {
+    for threads in (0..=10).map(|power| 1 << power).filter(|other| (threads / 8..=threads * 2).contains(other)) {
+        for rows in (0..=5).map(|power| 1 << power).filter(|&rows| rows <= threads && rows * rows * 2 >= threads) {
             let team = Some(TeamChoice { rows, columns: threads / rows });
             let schedule = gpu.schedule(&model, &Options { team, ..Options::default() })?;
             if schedules.iter().all(|other| describe(other) != describe(&schedule)) {
                 schedules.push(schedule);
             }
-        }
-    }
-    // EXPERIMENT
-    for at in 0..schedules.len() {
-        let mut schedule: Schedule = (*schedules[at]).clone();
-        let Engine::Teams(teams) = &mut schedule.programs[0].launches[0].engine else { continue };
-        let g = teams.geometry;
-        if g.blocks > 2 * 132 * g.resident_blocks {
-            teams.prefetch_items = if teams.prefetch_items > 0 { 0 } else { 132 * g.resident_blocks * (g.threads / teams.threads) / 2 };
-            schedules.push(planner::verify(schedule)?);
         }
     }
     Ok(schedules)
@@ -100,7 +95,7 @@ fn describe(schedule: &Schedule) -> String {
     let describe = |teams: &Teams| {
         let stage = teams.stages.iter().max_by_key(|stage| (stage.scratch_bytes, stage.rows * stage.columns))?;
         let warps = teams.geometry.resident_blocks * teams.geometry.threads / 32;
-        Some(format!("{}x{}w{warps}{}", stage.rows, stage.columns, if teams.prefetch_items > 0 { "p" } else { "" }))
+        Some(format!("{}x{}w{warps}", stage.rows, stage.columns))
     };
     teams(schedule).and_then(describe).unwrap_or_default()
 }

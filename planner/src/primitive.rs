@@ -150,8 +150,7 @@ pub enum Action {
     /// `diagonal` is U's, up to signs, such that its product is the determinant. A zero pivot (`info > 0`)
     /// leaves every result standing. `NOT_FINITE` takes precedence over it.
     Getrf {
-        /// Whether the pivot is exactly LAPACK's. If not, it is within 1 part in 2¹⁰ of the largest candidate,
-        /// and `pivots` is not available.
+        /// Whether the pivot is exactly LAPACK's. If not, it is within 1 part in 2¹⁰ of the largest candidate.
         exact: bool,
     },
     /// `a[n, n]` → `inverse[n, n]`, `diagonal[n]`, `info`, with row pivoting. The last two are as for `Getrf`.

@@ -151,7 +151,10 @@ static float rsqrtf(float x) { return 1 / sqrt(x); }
 
 // As in the kernels' platform.cuh.
 static char* dynamic_shared() { return emulator::block->shared; }
-static void prefetch(const void* address) { (void)*(const volatile char*)address; }
+template <class T> static void start_copy(T& to, const T& from) { to = from; }
+static void finish_copies() {}
+static double estimate_reciprocal(double x) { return __hiloint2double(__double2hiint(1 / x), 0); }
+static float estimate_reciprocal(float x) { return 1 / x; }
 static void let_others_run() { emulator::yield(); }
 static float half_to_float(unsigned short bits) { return same_bits<_Float16>(bits); }
 template <class R> static unsigned short round_to_half(R x) { return same_bits<unsigned short>(_Float16(x)); }

@@ -19,8 +19,12 @@ const FIXED_COUNTERS: usize = 2 * MOST_UNROLLED;
 /// How many vendor's calls can run at once. Each lane has its own handles.
 pub const LANES: usize = 8;
 
-const CONTROL: &str =
-    concat!(include_str!("kernels/scalar.cuh"), include_str!("kernels/status.cuh"), include_str!("control.cu"));
+const CONTROL: &str = concat!(
+    include_str!("kernels/platform.cuh"),
+    include_str!("kernels/scalar.cuh"),
+    include_str!("kernels/status.cuh"),
+    include_str!("control.cu")
+);
 
 /// A single thread.
 pub const ALONE: Geometry = Geometry { blocks: 1, threads: 1, shared_bytes: 0, resident_blocks: 1, cooperative: false };

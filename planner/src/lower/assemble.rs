@@ -7,7 +7,12 @@ use super::routines::{HOST_TILE_BYTES, Problem};
 use super::task::Task;
 use super::{teams, transpose};
 use crate::schedule::{Engine, Formula, Kernel, Launch, Place, Stage, Term};
-use crate::{Action, Affine, Buffer, BufferId, Dtype, Function, Options, Target, Type, Uplo};
+use crate::{Action, Affine, Buffer, BufferId, Options, Target, Type};
+
+/// A matrix this small that every item shares is read where it lies, through the first-level cache.
+const CACHED_ELEMENTS: usize = 64;
+/// An operand this small is fetched as the kernel starts, so that waiting for it overlaps waiting for the others.
+const EARLY_BYTES: usize = 2048;
 
 pub struct Assembler<'a> {
     pub tasks: &'a [Task],
@@ -108,49 +113,28 @@ fn within_item(formula: &mut Formula, rank: usize, tiles: &HashMap<Place, Place>
 /// Copies into tiles those operands of a routine that it would otherwise read slowly, or compute many times over.
 fn stage_operands(kernel: &mut Kernel, stage: &mut Stage) {
     let problem = Problem::of_stage(stage, kernel.items());
-    for (which, operand) in stage.operands.iter_mut().enumerate() {
+    for operand in &mut stage.operands {
         let in_memory = operand.loads().any(|(place, _)| place.buffer().is_some());
         let shared = (0..kernel.batch.len()).all(|axis| !operand.varies_along(axis));
+        let is_view = operand.as_load().is_some();
         let staged = match in_memory {
-            true => {
-                problem.stages_operand() && !(shared && operand.as_load().is_some() && operand.ty().elements() <= 64)
-            }
+            true => problem.stages_operand() && !(shared && is_view && operand.ty().elements() <= CACHED_ELEMENTS),
             false => stage.action == Action::Product && operand.terms.len() > 3,
         };
         if !staged {
             continue;
         }
-        if let (Action::Solve { uplo, .. }, 0) = (stage.action, which) {
-            mask_triangle(operand, kernel.batch.len(), uplo);
-        }
-        let copied =
+        let copies =
             kernel.stages.iter().filter(|earlier| earlier.action == Action::Copy && earlier.operands[0] == *operand);
-        let tile = copied
-            .filter_map(|earlier| earlier.results[0])
-            .find(|place| place.buffer().is_none())
-            .unwrap_or_else(|| {
-                let tile = new_tile(kernel, operand.ty());
-                kernel.stages.push(copy(operand.clone(), tile));
-                tile
-            });
+        let found = copies.filter_map(|earlier| earlier.results[0]).find(|place| place.buffer().is_none());
+        let tile = found.unwrap_or_else(|| {
+            let tile = new_tile(kernel, operand.ty());
+            let at = if is_view && operand.ty().bytes() <= EARLY_BYTES { 0 } else { kernel.stages.len() };
+            kernel.stages.insert(at, copy(operand.clone(), tile));
+            tile
+        });
         *operand = tile_formula(kernel, tile);
     }
-}
-
-/// Makes a matrix zero outside a triangle, so that the rest is never fetched.
-fn mask_triangle(formula: &mut Formula, rank: usize, uplo: Uplo) {
-    let (element, dtype) = (formula.terms.len() - 1, formula.dtype());
-    let (row, column) = (element + 1, element + 2);
-    formula.terms.extend([
-        (Dtype::I32, Term::Index(Affine::axis(rank))),
-        (Dtype::I32, Term::Index(Affine::axis(rank + 1))),
-        (
-            Dtype::Bool,
-            Term::Apply(Function::LessEqual, if uplo == Uplo::Lower { vec![column, row] } else { vec![row, column] }),
-        ),
-        (dtype, Term::Constant(0.0.into())),
-        (dtype, Term::Apply(Function::Where, vec![element + 3, element, element + 4])),
-    ]);
 }
 
 fn new_tile(kernel: &mut Kernel, ty: Type) -> Place {

@@ -18,7 +18,7 @@ pub fn expand(graph: &Graph, target: &Target) -> Graph {
         match action {
             Action::Reduce { fold, axes } => Some(vec![reduce_in_pieces(graph, fold, node.operands[0], axes)]),
             _ if *target == Target::Cpu || Problem::stays_on_chip(graph, node, target) => None,
-            Action::Getrf { .. } => Some(getrf(graph, node.operands[0])),
+            Action::Getrf { .. } => Some(getrf(graph, node)),
             Action::Potrf => Some(potrf(graph, node.operands[0])),
             Action::Solve { unit, .. } => Some(solve(graph, node, unit)),
             _ => None,
@@ -49,13 +49,16 @@ fn reduce_in_pieces(graph: &mut Graph, fold: Fold, x: Value, axes: usize) -> Val
     reduce_in_pieces(graph, fold, partial, 1)
 }
 
-fn getrf(graph: &mut Graph, a: Value) -> Vec<Value> {
-    let [factors, pivots, ..] = graph.act::<5>(Action::Getrf { exact: true }, &[a]);
+fn getrf(graph: &mut Graph, node: &Node) -> Vec<Value> {
+    let (a, results) = (node.operands[0], graph.values(node.clone()));
+    let (factors, pivots) = (results[0], results[1]);
     let mut shape = graph.shape(pivots).to_vec();
     let (last, steps, rows) = (shape.len() - 1, shape[shape.len() - 1], graph.shape(a)[shape.len() - 1]);
 
     let diagonal = graph.diagonal(factors);
-    let (info, not_finite) = (graph.diagonal_info(diagonal), graph.any_not_finite(factors, 2));
+    // The operand is checked too, because cuBLAS's search for a pivot can lose a NaN.
+    let (info, not_finite) = (graph.diagonal_info(diagonal), [a, factors].map(|x| graph.any_not_finite(x, 2)));
+    let not_finite = graph.map(Function::Or, &not_finite);
     let info = graph.replace(not_finite, f64::from(info::NOT_FINITE), info);
 
     // The libraries promise nothing about the pivots of a matrix that holds a NaN.

@@ -21,7 +21,8 @@ use std::collections::BTreeMap;
 pub(crate) use routines::Problem;
 
 use crate::graph::Graph;
-use crate::schedule::{Launch, Place, Term};
+use crate::memory::visit_launch;
+use crate::schedule::Launch;
 use crate::{Buffer, BufferId, Options, ScheduleError, Step, Target};
 
 /// The launches that compute a rewritten graph's roots, in an order that runs correctly one at a time, with `after`
@@ -59,16 +60,5 @@ fn drop_untouched(launches: &mut [Launch], buffers: &mut Vec<Buffer>, first_new:
             });
         }
     };
-    for launch in launches {
-        for stage in &mut launch.kernel.stages {
-            let terms = stage.operands.iter_mut().flat_map(|operand| &mut operand.terms);
-            let loads = terms.filter_map(|(_, term)| if let Term::Load(place, _) = term { Some(place) } else { None });
-            for place in loads.chain(stage.results.iter_mut().flatten()) {
-                if let Place::Buffer(id) = place {
-                    renumber(id);
-                }
-            }
-        }
-        launch.scratch.iter_mut().for_each(&mut renumber);
-    }
+    launches.iter_mut().for_each(|launch| visit_launch(launch, &mut renumber));
 }

@@ -55,10 +55,10 @@ pub fn tasks(
         steps: BTreeSet::new(),
         tasks: Vec::new(),
     };
-    for (_, node) in nodes() {
+    for (id, node) in nodes() {
         match node.op {
             Op::Write { buffer, window: None } if !read.contains(&buffer) => {
-                _ = list.homes.insert(node.operands[0], buffer)
+                _ = list.homes.insert(node.operands[0], (buffer, graph.step_of(id)))
             }
             _ => {}
         }
@@ -90,8 +90,8 @@ pub struct List<'a> {
     names: &'a [Step],
     target: &'a Target,
     used: HashSet<Value>,
-    /// Buffers that a value is written to, and so can be computed in.
-    homes: HashMap<Value, BufferId>,
+    /// Buffers that a value is written to, and so can be computed in, with the steps that write them.
+    homes: HashMap<Value, (BufferId, StepId)>,
     pub stored: HashMap<Value, BufferId>,
     /// The steps that the next task computes part of.
     steps: BTreeSet<StepId>,
@@ -118,7 +118,9 @@ impl List<'_> {
         suits: impl Fn(&Layout) -> bool,
     ) -> BufferId {
         let ty = self.graph.ty(value);
-        let home = self.homes.get(&value).copied().filter(|home| suits(&self.buffers[home.0].layout));
+        let home = self.homes.get(&value).copied().filter(|(home, _)| suits(&self.buffers[home.0].layout));
+        let (home, step) = home.unzip();
+        self.steps.extend(step);
         let buffer = home.unwrap_or_else(|| self.temporary(value.node, ty.clone(), layout(&ty.shape)));
         self.stored.insert(value, buffer);
         buffer

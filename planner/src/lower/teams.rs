@@ -124,5 +124,5 @@ fn with_threads(
         cooperative: false,
     };
     i32::try_from(blocks).ok()?;
-    Some(Teams { geometry, threads, crew_items, crew_bytes, tiles, stages, prefetch_items: 0 })
+    Some(Teams { geometry, threads, crew_items, crew_bytes, tiles, stages })
 }

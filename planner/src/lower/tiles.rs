@@ -1,8 +1,8 @@
 //! Lays a kernel's tiles and scratch out in a crew's shared memory, reusing the bytes of those that are dead.
 
 use super::routines::Problem;
-use crate::schedule::{Formula, Kernel, Place, StagePlacement, TilePlacement};
-use crate::{Action, Layout, Type};
+use crate::schedule::{Kernel, Place, StagePlacement, TileLayout, TilePlacement};
+use crate::{Action, Affine, Layout, Type, Uplo};
 
 /// Shared memory serves this many bytes at once, if they lie in different banks.
 const BANK_BYTES: usize = 128;
@@ -13,6 +13,55 @@ pub fn most_bytes(ty: &Type) -> usize {
     ty.bytes().saturating_add(rows.saturating_mul(ty.dtype.bytes())).saturating_add(32)
 }
 
+/// How a kernel's stages use one tile.
+#[derive(Clone, Default)]
+struct Uses {
+    /// The first and the last time. Stage s reads at 2s and writes at 2s + 1, and most read on while they write.
+    life: Option<(usize, usize)>,
+    /// The team of the first routine that deals it out.
+    team: Option<(usize, usize)>,
+    /// The one triangle that matters, if there is one.
+    triangle: Option<Uplo>,
+}
+
+fn uses(kernel: &Kernel, stages: &[StagePlacement]) -> Vec<Uses> {
+    let mut uses = vec![Uses::default(); kernel.tiles.len()];
+    // Backwards, so that a tile's writer knows what its readers want.
+    for (at, stage) in kernel.stages.iter().enumerate().rev() {
+        let mut touch = |place: Place, time: usize, triangle: &dyn Fn(&Uses) -> Option<Uplo>| {
+            let Place::Tile(tile) = place else { return };
+            let team = stage.action.is_routine().then_some((stages[at].rows, stages[at].columns));
+            let last = uses[tile].life.map_or(time, |life| life.1);
+            uses[tile] =
+                Uses { life: Some((time, last)), team: team.or(uses[tile].team), triangle: triangle(&uses[tile]) };
+        };
+        for (which, place) in stage.results.iter().enumerate().filter_map(|(which, place)| Some((which, (*place)?))) {
+            touch(place, 2 * at + 1, &|later| match (stage.action, which) {
+                (Action::Potrf, 0) => Some(Uplo::Lower),
+                (Action::Copy, _) => later.triangle,
+                _ => None,
+            });
+        }
+        let absorbs = stage.action.is_routine() && Problem::of_stage(stage, 1).absorbs_operand();
+        for (which, operand) in stage.operands.iter().enumerate() {
+            let whole = Affine::identity(&[&kernel.batch[..], &operand.shape].concat()).split_off(kernel.batch.len());
+            for (place, index) in operand.loads() {
+                let is_whole =
+                    matches!(place, Place::Tile(tile) if kernel.tiles[tile].shape == operand.shape) && index == whole;
+                let read = match (stage.action, which) {
+                    (Action::Potrf, _) if is_whole => Some(Uplo::Lower),
+                    (Action::Solve { uplo, .. }, 0) if is_whole => Some(uplo),
+                    _ => None,
+                };
+                touch(place, 2 * at + usize::from(!absorbs), &|later| {
+                    read.filter(|_| later.life.is_none() || later.triangle == read)
+                });
+            }
+        }
+    }
+    uses
+}
+
 /// Places the tiles, and the scratch of `stages`. Returns the tiles with the crew's bytes, if within `limit`.
 pub fn place(
     kernel: &Kernel,
@@ -21,68 +70,55 @@ pub fn place(
     crew_items: usize,
     limit: usize,
 ) -> Option<(Vec<TilePlacement>, usize)> {
-    // Stage s reads at time 2s and writes at 2s + 1. Most go on reading while they write.
-    let mut lives = vec![(usize::MAX, 0); kernel.tiles.len()];
-    let mut shapes = vec![None::<(usize, usize)>; kernel.tiles.len()];
-    let mut packed = vec![false; kernel.tiles.len()];
-    for (at, stage) in kernel.stages.iter().enumerate() {
-        let absorbs = stage.action.is_routine() && Problem::of_stage(stage, 1).absorbs_operand();
-        let reads =
-            stage.operands.iter().flat_map(Formula::loads).map(|(place, _)| (place, 2 * at + usize::from(!absorbs)));
-        for (place, time) in reads.chain(stage.results.iter().flatten().map(|&place| (place, 2 * at + 1))) {
-            let Place::Tile(tile) = place else { continue };
-            lives[tile] = (lives[tile].0.min(time), lives[tile].1.max(time));
-            if stage.action.is_routine() {
-                shapes[tile].get_or_insert((stages[at].rows, stages[at].columns));
-            }
-        }
-        if let (Action::Potrf, Some(Some(Place::Tile(factor)))) = (stage.action, stage.results.first()) {
-            packed[*factor] = true;
-        }
-    }
-    lives.extend((0..stages.len()).map(|at| (2 * at, 2 * at + 1)));
-
+    let uses = uses(kernel, stages);
+    let scratch_lives = (0..stages.len()).map(|at| (2 * at, 2 * at + 1));
+    let lives: Vec<_> = uses.iter().map(|uses| uses.life.unwrap_or_default()).chain(scratch_lives).collect();
     [true, false].into_iter().find_map(|padded| {
-        let lay_out = |(tile, ty): (usize, &Type)| {
-            lay_out(ty, packed[tile], shapes[tile].filter(|_| padded), threads, crew_items)
-        };
-        let mut tiles: Vec<TilePlacement> = kernel.tiles.iter().enumerate().map(lay_out).collect();
-        let tile_bytes = tiles.iter().zip(&kernel.tiles).map(|(tile, ty)| tile.item_stride * ty.dtype.bytes());
-        let bytes = tile_bytes.chain(stages.iter().map(|stage| stage.scratch_bytes));
-        let (offsets, total) =
-            first_fit(&bytes.map(|bytes| (bytes * crew_items).next_multiple_of(16)).collect::<Vec<_>>(), &lives);
-        let places = tiles
-            .iter_mut()
-            .map(|tile| &mut tile.offset)
-            .chain(stages.iter_mut().map(|stage| &mut stage.scratch_offset));
-        places.zip(offsets).for_each(|(place, offset)| *place = offset);
+        let lay_out =
+            |(ty, uses): (_, &Uses)| lay_out(ty, uses.triangle, uses.team.filter(|_| padded), threads, crew_items);
+        let (mut tiles, mut bytes): (Vec<_>, Vec<_>) = kernel.tiles.iter().zip(&uses).map(lay_out).unzip();
+        bytes.extend(stages.iter().map(|stage| stage.scratch_bytes * crew_items));
+        let (offsets, total) = first_fit(&bytes, &lives);
+        let places = tiles.iter_mut().map(|tile| &mut tile.offset);
+        places
+            .chain(stages.iter_mut().map(|stage| &mut stage.scratch_offset))
+            .zip(offsets)
+            .for_each(|(place, offset)| *place = offset);
         (total <= limit).then_some((tiles, total))
     })
 }
 
-/// Strides that spread a warp's accesses over the banks, for a team of this shape that deals the tile out cyclically.
-fn lay_out(ty: &Type, packed: bool, team: Option<(usize, usize)>, threads: usize, crew_items: usize) -> TilePlacement {
+/// A placement that spreads a warp's accesses over the banks, for a team of this shape that deals the tile out
+/// cyclically; and the crew's bytes.
+fn lay_out(
+    ty: &Type,
+    triangle: Option<Uplo>,
+    team: Option<(usize, usize)>,
+    threads: usize,
+    crew_items: usize,
+) -> (TilePlacement, usize) {
     let banks = BANK_BYTES / ty.dtype.bytes().max(4);
-    let (mut shape, mut reach) = (ty.shape.clone(), threads);
-    if let [.., rows, columns] = &mut shape[..]
-        && *rows > 1
-        && *columns > 1
+    let mut shape = ty.shape.clone();
+    if let [.., (2..), columns @ (2..)] = &mut shape[..]
         && threads > 1
     {
         // Lanes run down the rows first, so those served together cover `width` columns.
         let width = team.map_or(1, |(rows, columns)| (banks / rows).clamp(1, columns));
         let spread = (columns.div_ceil(width) | 1) * width;
         *columns = if spread * 8 <= *columns * 9 { spread } else { *columns | 1 };
-        reach = if *columns == spread { threads } else { 1 };
     }
-    let elements = if packed { ty.shape[0] * (ty.shape[0] + 1) / 2 } else { crate::count(&shape) };
-    let item_stride = match crew_items {
-        1 => elements,
-        _ if reach >= banks || reach > elements => elements | 1,
-        _ => (elements.div_ceil(reach) | 1) * reach,
+    let elements = if triangle.is_some() { ty.shape[0] * (ty.shape[0] + 1) / 2 } else { crate::count(&shape) };
+    // Each team of those served together gets banks of its own.
+    let share = threads.min(banks / 2);
+    let (item_stride, run_items) = match crew_items {
+        1 => (elements, 1),
+        _ if share == 1 || elements < 2 * share => (elements | 1, crew_items),
+        _ => ((elements.div_ceil(share) | 1) * share, banks / share),
     };
     let strides = Layout::row_major(&shape).strides.into_iter().map(|stride| stride as usize);
-    TilePlacement { offset: 0, item_stride, strides: (!packed).then(|| strides.collect()) }
+    let layout = triangle.map_or_else(|| TileLayout::Strided(strides.collect()), TileLayout::Packed);
+    let bytes = (item_stride * crew_items + (crew_items - 1) / run_items) * ty.dtype.bytes();
+    (TilePlacement { offset: 0, item_stride, run_items, layout }, bytes.next_multiple_of(16))
 }
 
 /// Offsets, largest first, such that blocks alive at one time do not overlap; and the total.

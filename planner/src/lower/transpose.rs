@@ -32,9 +32,7 @@ pub fn grid(kernel: &Kernel, buffers: &[Buffer]) -> Option<Grid> {
             Some((order[open..].iter().map(|&axis| lengths[axis]).product::<usize>(), order[open]))
         };
         match orders.iter().filter_map(run).min() {
-            Some((_, axis)) if 2 * count(&lengths) * bytes.max(4) <= BOX_BYTES => {
-                lengths[axis] *= 2
-            }
+            Some((_, axis)) if 2 * count(&lengths) * bytes.max(4) <= BOX_BYTES => lengths[axis] *= 2,
             _ => break,
         }
     }

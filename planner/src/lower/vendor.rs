@@ -20,8 +20,9 @@ impl List<'_> {
         // A batched factorization gives each matrix one block, so it needs more items the larger they are.
         let (operands, batched, call, outputs): (_, _, _, &[usize]) = match action {
             Action::Product => (self.product(id, a, node.operands[1]), items > 1, None, &[]),
-            Action::Getrf { .. } => {
-                let batched = m == n && items >= (n / 64).max(4);
+            Action::Getrf { exact } => {
+                // cuBLAS compares complex pivots by modulus, where LAPACK and cuSOLVER take |re| + |im|.
+                let batched = m == n && items >= (n / 64).max(4) && !(exact && dtype.is_complex());
                 (
                     vec![self.overwritten(id, a, Layout::column_major)],
                     batched,

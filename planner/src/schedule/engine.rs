@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Dtype;
+use crate::{Dtype, Uplo};
 
 /// What computes a launch.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,8 +60,6 @@ pub struct Teams {
     pub tiles: Vec<TilePlacement>,
     /// How each stage uses the team.
     pub stages: Vec<StagePlacement>,
-    /// How many items ahead of its own a crew asks the cache to fetch, or 0.
-    pub prefetch_items: usize,
 }
 
 /// Where a tile lies in a crew's shared memory.
@@ -71,8 +69,20 @@ pub struct TilePlacement {
     pub offset: usize,
     /// Elements from one item's tile to the next.
     pub item_stride: usize,
-    /// The stride of each axis in elements, or `None` for a lower triangle packed by columns.
-    pub strides: Option<Vec<usize>>,
+    /// After each run of this many items, the next lies one element further on. Runs then differ in their banks.
+    pub run_items: usize,
+    /// Where each element lies in an item's tile.
+    pub layout: TileLayout,
+}
+
+/// Where each element lies in a tile.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum TileLayout {
+    /// The stride of each axis, in elements.
+    Strided(Vec<usize>),
+    /// One triangle of a square matrix: the lower packed by columns, or the upper by rows. A copy into the tile
+    /// skips the other triangle, and reading there gives any of the tile's elements.
+    Packed(Uplo),
 }
 
 /// How a stage uses its team.

@@ -1,7 +1,7 @@
 //! Checks that a launch's engine suits its kernel and the target.
 
 use super::{Checked, Unsound, buffer, is_one_to_one};
-use crate::schedule::{Engine, Geometry, Kernel, Launch, Place, Schedule, Teams, TilePlacement, Vendor};
+use crate::schedule::{Engine, Geometry, Kernel, Launch, Place, Schedule, Teams, TileLayout, TilePlacement, Vendor};
 use crate::{Action, Buffer, Gpu, Home, Layout, Target, Type};
 
 const WARP: usize = 32;
@@ -69,18 +69,21 @@ fn crews(kernel: &Kernel, teams: &Teams) -> Checked {
 
 /// The byte after a crew's last element of a tile, or `None` if the placement does not give each its own.
 fn tile_end(placement: &TilePlacement, ty: &Type, items: usize) -> Option<usize> {
-    let mut axes = match (&placement.strides, &ty.shape[..]) {
+    let mut axes = match (&placement.layout, &ty.shape[..]) {
         _ if ty.elements() == 0 => return Some(0),
-        (Some(strides), shape) if strides.len() == shape.len() => {
+        (TileLayout::Strided(strides), shape) if strides.len() == shape.len() => {
             strides.iter().copied().zip(ty.shape.clone()).collect()
         }
-        (None, &[rows, columns]) if rows == columns => vec![(1, rows.checked_mul(rows + 1)? / 2)],
+        (TileLayout::Packed(_), &[rows, columns]) if rows == columns => vec![(1, rows.checked_mul(rows + 1)? / 2)],
         _ => return None,
     };
     axes.push((placement.item_stride, items));
     let last =
         axes.iter().try_fold(0_usize, |sum, (stride, length)| sum.checked_add(stride.checked_mul(length - 1)?))?;
-    let end = last.checked_add(1)?.checked_mul(ty.dtype.bytes())?.checked_add(placement.offset)?;
+    let end = last
+        .checked_add(1 + (items - 1).checked_div(placement.run_items)?)?
+        .checked_mul(ty.dtype.bytes())?
+        .checked_add(placement.offset)?;
     is_one_to_one(axes.iter().map(|&(stride, length)| (stride as u64, length))).then_some(end)
 }
 

@@ -48,9 +48,6 @@ impl<'a> Scope<'a> {
             Action::Reduce { fold: Fold::Sum, .. } => {
                 require!(!matches!(types[0].dtype, Dtype::F16 | Dtype::Bool), "it sums {}", types[0].dtype);
             }
-            Action::Getrf { exact } => {
-                require!(exact || results[1].is_none(), "its pivots are not available");
-            }
             Action::Report(step) => {
                 require!(step.0 < self.schedule.steps.len(), "there is no step {}", step.0);
             }

@@ -75,9 +75,13 @@ fn on_gpu() -> Schedule {
         threads: 8,
         crew_items: 4,
         crew_bytes: 2048,
-        tiles: vec![TilePlacement { offset: 0, item_stride: 64, strides: Some(vec![1, 8]) }],
+        tiles: vec![TilePlacement {
+            offset: 0,
+            item_stride: 64,
+            run_items: 1,
+            layout: TileLayout::Strided(vec![1, 8]),
+        }],
         stages: vec![StagePlacement::default(); 2],
-        prefetch_items: 0,
     };
     let ([a, factor, info], tile) = ([a, l, info].map(Place::Buffer), Place::Tile(0));
     let copies = vec![stage(Action::Copy, a, &[tile]), stage(Action::Copy, tile, &[factor])];

@@ -5,6 +5,26 @@
 // item, and store nothing outside the crew. Skipping them would cost more, since the compiler could then no longer
 // prove that a warp reaches its shuffles together.
 
+DEVICE constexpr unsigned power_of_two_above(unsigned x) { return x <= 1 ? 1 : 2 * power_of_two_above((x + 1) / 2); }
+
+// All of an item's elements, each named by its number.
+template <unsigned COUNT> struct Dense {
+  static constexpr unsigned count = COUNT;
+  static DEVICE unsigned at(unsigned e) { return e; }
+};
+
+// The elements of a matrix of order N with `fast` ≤ `slow`, or the others if MIRRORED. Each short line is joined
+// to a long one, which makes a rectangle.
+template <unsigned N, bool MIRRORED> struct Triangle {
+  static constexpr unsigned count = N * (N + 1) / 2, even = 1 - N % 2;
+  unsigned slow, fast;
+  static DEVICE Triangle at(unsigned e) {
+    const unsigned pair = e / (N + even), along = e % (N + even), head = pair + even;
+    const unsigned slow = along < head ? head - 1 : N - 1 - pair, fast = along < head ? along : along - head;
+    return {MIRRORED ? N - 1 - slow : slow, MIRRORED ? N - 1 - fast : fast};
+  }
+};
+
 template <int TEAM, int ITEMS, int CREWS, class Item> struct Crew {
   static constexpr unsigned size = greatest(TEAM, 32);
   unsigned lane;
@@ -22,24 +42,35 @@ template <int TEAM, int ITEMS, int CREWS, class Item> struct Crew {
   DEVICE Team<TEAM> team() const { return {int(lane % TEAM)}; }
   DEVICE unsigned team_slot() const { return lane / TEAM; }
 
-  // store(slot, e, load(slot, e)) for each of every item's ELEMENTS. Each thread has AHEAD loads in flight.
-  template <unsigned ELEMENTS, int AHEAD, class Load, class Store> DEVICE void copy(Load load, Store store) const {
-    constexpr unsigned total = ITEMS * ELEMENTS;
-    constexpr int rounds = ceil_div(total, size), turns = ceil_div(rounds, AHEAD), ahead = ceil_div(rounds, turns);
+  // How the crew walks every item's Elements: `lanes` threads to an item, and all slots in turn before the next
+  // elements, so that the arithmetic on an element's indices is done once.
+  template <class Elements> struct Walk {
+    static constexpr unsigned lanes = least(power_of_two_above(Elements::count), size), slots = size / lanes;
+    static constexpr unsigned slot_steps = ceil_div(ITEMS, slots), steps = ceil_div(Elements::count, lanes) * slot_steps;
+
+    template <class Visit> static DEVICE void at(unsigned step, unsigned lane, Visit visit) {
+      const unsigned slot = step % slot_steps * slots + lane / lanes, start = step / slot_steps * lanes, e = start + lane % lanes;
+      if ((slots <= ITEMS || slot < ITEMS) && (start + lanes <= Elements::count || e < Elements::count)) visit(ITEMS == 1 ? 0 : slot, Elements::at(e));
+    }
+  };
+
+  // store(slot, e, load(slot, e)) for each of every item's Elements. Each thread has AHEAD loads in flight.
+  template <class Elements, int AHEAD, class Load, class Store> DEVICE void copy(Load load, Store store) const {
+    constexpr int steps = Walk<Elements>::steps, turns = ceil_div(steps, AHEAD), ahead = ceil_div(steps, turns);
     constexpr int unrolled = turns <= 4 ? turns : 1;
 #pragma unroll unrolled
     for (int turn = 0; turn < turns; ++turn) {
-      decltype(load(0, 0)) values[ahead];
-      const unsigned start = turn * ahead * size;
-      UNROLL for (int k = 0; k < ahead; ++k) {
-        const unsigned at = start + k * size + lane;
-        if (start + (k + 1) * size <= total || at < total) values[k] = load(ITEMS == 1 ? 0 : at / ELEMENTS, ITEMS == 1 ? at : at % ELEMENTS);
-      }
-      UNROLL for (int k = 0; k < ahead; ++k) {
-        const unsigned at = start + k * size + lane;
-        if (start + (k + 1) * size <= total || at < total) store(ITEMS == 1 ? 0 : at / ELEMENTS, ITEMS == 1 ? at : at % ELEMENTS, values[k]);
-      }
+      decltype(load(0, Elements::at(0))) values[ahead];
+      UNROLL for (int k = 0; k < ahead; ++k) Walk<Elements>::at(turn * ahead + k, lane, [&](unsigned slot, auto e) { values[k] = load(slot, e); });
+      UNROLL for (int k = 0; k < ahead; ++k) Walk<Elements>::at(turn * ahead + k, lane, [&](unsigned slot, auto e) { store(slot, e, values[k]); });
     }
+  }
+
+  // start(slot, e) for each of every item's Elements, where that starts a copy which `finish_copies` waits for.
+  template <class Elements, class Start> DEVICE void fetch(Start start) const {
+    constexpr int steps = Walk<Elements>::steps, unrolled = steps <= 80 ? steps : 32;
+#pragma unroll unrolled
+    for (int step = 0; step < steps; ++step) Walk<Elements>::at(step, lane, start);
   }
 
   // store(slot, e, fold of load(slot, e, r) over r below LENGTH), with LANES neighbouring threads for each element.
@@ -60,16 +91,6 @@ template <int TEAM, int ITEMS, int CREWS, class Item> struct Crew {
       }
       folded = fold_lanes<LANES>(folded, fold);
       if (lane % LANES == 0 && at == read) store(slot, e, cast<T>(folded));
-    }
-  }
-
-  // Asks the second-level cache for the matrices, or their lower triangles, of the crew that is `ahead` items on.
-  template <unsigned ROWS, unsigned COLUMNS, bool LOWER, class Address> DEVICE void fetch_ahead(Item ahead, Address address) const {
-    constexpr unsigned step = 64 / sizeof(*address(0, 0, 0)), lines = ceil_div(COLUMNS, step), total = ITEMS * ROWS * lines;
-    UNROLL for (unsigned start = 0; start < total; start += size) {
-      const unsigned at = start + lane, row = at / lines % ROWS, column = at % lines * step;
-      const Item item = first + ahead + at / (ROWS * lines);
-      if (at < total && item < items && (!LOWER || column <= row)) prefetch(address(item, row, column));
     }
   }
 };

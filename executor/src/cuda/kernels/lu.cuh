@@ -4,16 +4,17 @@
 // Rows are never moved: a row is marked when it becomes a pivot, and the order is applied as results are stored.
 
 // A candidate pivot, ordered by the leading bits of its size and then by lower row. The least is "none".
+// `tag` is the complement of the row, or 0 for a row that cannot be a pivot.
 struct RoughKey {
   unsigned bits = 0;
-  template <int M, class T> static DEVICE RoughKey of(T x, int row, int) {
-    constexpr unsigned mask = M <= 64 ? 63 : M <= 256 ? 255 : 1023;
-    if constexpr (is_complex<T>) return {(high_bits(pivot_size(x)) | 0x80000000u | mask) - row};
-    else return {(high_bits(x) | 0x80000000u | mask) - row};
+  template <int M> static constexpr unsigned ROW_BITS = M <= 64 ? 63 : M <= 256 ? 255 : 1023;
+  template <int M, class T> static DEVICE RoughKey of(T x, unsigned tag, int) {
+    if constexpr (is_complex<T>) return of<M>(pivot_size(x), tag, 0);
+    else return {(high_bits(x) | 0x80000000u | ROW_BITS<M>) & tag};
   }
   DEVICE bool beats(RoughKey other) const { return bits > other.bits; }
   template <int WIDTH> DEVICE RoughKey best() const { return {max_lanes<WIDTH>(bits)}; }
-  template <int M> DEVICE int row() const { return ~bits & (M <= 64 ? 63 : M <= 256 ? 255 : 1023); }
+  template <int M> DEVICE int row() const { return ~bits & ROW_BITS<M>; }
   DEVICE int position() const { return 0; }
 };
 
@@ -21,8 +22,8 @@ struct RoughKey {
 struct ExactKey {
   u64 size = 0;
   unsigned bits = 0;
-  template <int M, class T> static DEVICE ExactKey of(T x, int row, int position) {
-    return {to_bits(pivot_size(x)), ~unsigned(position << 16 | row)};
+  template <int M, class T> static DEVICE ExactKey of(T x, unsigned tag, int position) {
+    return {tag ? to_bits(pivot_size(x)) : 0, ~(position << 16) & tag};
   }
   DEVICE bool beats(ExactKey other) const { return size > other.size || (size == other.size && bits > other.bits); }
   template <int WIDTH> DEVICE ExactKey best() const {
@@ -42,7 +43,8 @@ template <class T, int M, int N, int ROWS, int COLUMNS, class Key> struct Elimin
   Team<SIZE> team;
   int row, column;
   T a[DOWN][ACROSS];
-  unsigned used;       // bit i: row i of this thread has been a pivot, or is padding
+  unsigned tag[DOWN];  // as keys take it
+  unsigned used;       // bit i: row i of this thread has been a pivot
   unsigned crossings;  // has as many set bits, modulo 2, as this thread's rows were pivots before a lower row
   int position[DOWN];  // where LAPACK's swaps would have put each row, if EXACT
 
@@ -59,7 +61,7 @@ template <class T, int M, int N, int ROWS, int COLUMNS, class Key> struct Elimin
     row_of_step = (short*)(inverse + STEPS), step_of_row = row_of_step + M;
     UNROLL for (int i = 0; i < DOWN; ++i) {
       position[i] = row_at(i);
-      used |= unsigned(!has_row(i)) << i;
+      tag[i] = has_row(i) ? ~row_at(i) : 0;
       UNROLL for (int c = 0; c < ACROSS; ++c) a[i][c] = has_row(i) && has_column(c) ? load(row_at(i), column_at(c)) : T{};
     }
   }
@@ -74,7 +76,7 @@ template <class T, int M, int N, int ROWS, int COLUMNS, class Key> struct Elimin
   // unscaled. Without, `a` ends as L and U. A step's update of all but the next pivot's column is put off until that
   // pivot has been sought, so that the search overlaps it.
   template <bool JORDAN> DEVICE void run() {
-    constexpr int unrolled = SIZE <= 8 || COLUMNS <= 2 ? COLUMNS : 1;
+    constexpr int unrolled = SIZE <= 8 && STEPS <= 16 ? COLUMNS : 1;
     T multiplier[DOWN] = {}, pivot_row[ACROSS] = {};
     auto update = [&](int c) { UNROLL for (int i = 0; i < DOWN; ++i) a[i][c] = minus_product(a[i][c], multiplier[i], pivot_row[c]); };
     UNROLL for (int j = 0; j < ceil_div(STEPS, COLUMNS); ++j) {
@@ -100,7 +102,7 @@ template <class T, int M, int N, int ROWS, int COLUMNS, class Key> struct Elimin
     }
     UNROLL for (int c = JORDAN ? 0 : (STEPS - 1) / COLUMNS; c < ACROSS; ++c) update(c);
     if constexpr (M > N) {
-      UNROLL for (int i = 0; i < DOWN; ++i) if (column == 0 && !(used >> i & 1)) record(position[i], row_at(i));
+      UNROLL for (int i = 0; i < DOWN; ++i) if (column == 0 && tag[i]) record(position[i], row_at(i));
     }
     team.sync();
   }
@@ -109,14 +111,17 @@ template <class T, int M, int N, int ROWS, int COLUMNS, class Key> struct Elimin
   template <bool JORDAN> DEVICE void seek(int j, int owner, Key& key, T& scale, T (&multiplier)[DOWN]) {
     const int k = j * COLUMNS + owner;
     const bool owns = column == owner;
-    const unsigned barred = owns ? used : ~0u;
-    T best = from_real<T>(1);
+    Key mine[DOWN];
     UNROLL for (int i = 0; i < DOWN; ++i) {
-      const Key mine = Key::template of<M>(a[i][j], row_at(i), position[i]);
-      if (!(barred >> i & 1) && mine.beats(key)) key = mine, best = a[i][j];
+      mine[i] = Key::template of<M>(a[i][j], tag[i], position[i]);
+      key = mine[i].beats(key) ? mine[i] : key;
     }
-    // Every candidate is inverted while the lanes compare theirs. A zero pivot eliminates nothing.
-    scale = best == T{} ? T{} : reciprocal(best);
+    T best = a[0][j];
+    UNROLL for (int i = 1; i < DOWN; ++i) best = mine[i].bits == key.bits ? a[i][j] : best;
+    // Every lane's candidate is inverted while the lanes compare theirs. A zero pivot eliminates nothing.
+    scale = reciprocal(best);
+    scale = best == T{} ? T{} : scale;
+    if (SIZE >= 32 && ROWS < 32 && !owns) key = Key{};
     key = key.template best<SIZE >= 32 ? 32 : ROWS>();
     if constexpr (SIZE < 32 && COLUMNS > 1) key.bits = shuffle<SIZE>(key.bits, owner * ROWS);
     const int p = key.template row<M>();
@@ -124,7 +129,7 @@ template <class T, int M, int N, int ROWS, int COLUMNS, class Key> struct Elimin
     if (SIZE > 32 && owns && row == 0) published_key[k & 1] = key.bits;
     if constexpr (ROWS * COLUMNS > 1) scale = shuffle<Team<SIZE>::warp>(scale, (owner * ROWS + p % ROWS) % 32);
     UNROLL for (int i = 0; i < DOWN; ++i) {
-      const bool is_pivot = row_at(i) == p, idle = is_pivot || (!JORDAN && (used >> i & 1));
+      const bool is_pivot = tag[i] == ~p, idle = is_pivot || (!JORDAN && !tag[i]);
       const T entry = SIZE <= 32 && COLUMNS > 1 ? shuffle<Team<SIZE>::warp>(a[i][j], owner * ROWS + row) : a[i][j];
       multiplier[i] = idle ? T{} : entry * scale;
       if (SIZE > 32 && owns) published_at(k, i) = multiplier[i];
@@ -137,8 +142,9 @@ template <class T, int M, int N, int ROWS, int COLUMNS, class Key> struct Elimin
   DEVICE void mark(int k, int p, int from) {
     crossings ^= used >> unsigned(p + ROWS - row) / ROWS;
     used |= unsigned(row == p % ROWS) << p / ROWS;
-    if constexpr (EXACT) {
-      UNROLL for (int i = 0; i < DOWN; ++i) position[i] = row_at(i) == p ? from + (1 << 16) : position[i] == k ? from : position[i];
+    UNROLL for (int i = 0; i < DOWN; ++i) {
+      if constexpr (EXACT) position[i] = tag[i] && position[i] == k ? from : position[i];
+      tag[i] = tag[i] == ~p ? 0 : tag[i];
     }
   }
 
@@ -171,7 +177,7 @@ template <class T, int M, int N, int ROWS, int COLUMNS, class Key> struct Elimin
   // The pivots, with the sign of the permutation on the first.
   template <class Diagonal> DEVICE void store_diagonal(Diagonal diagonal, int info) const {
     if constexpr (is_used<Diagonal>) {
-      const bool odd = (sum_lanes<ROWS>(__popc(crossings)) + (DOWN * ROWS - M) * STEPS) & 1;
+      const bool odd = sum_lanes<ROWS>(__popc(crossings)) & 1;
       for (int k = team.lane; k < STEPS; k += SIZE) diagonal(k) = info < 0 ? not_a_number<T>() : odd && k == 0 ? -pivot[k] : pivot[k];
     }
   }
@@ -180,7 +186,7 @@ template <class T, int M, int N, int ROWS, int COLUMNS, class Key> struct Elimin
 template <class T, int M, int N, bool EXACT, int ROWS, int COLUMNS, class A, class Factors, class Pivots, class Order, class Diagonal, class Info>
 DEVICE void getrf(Team<ROWS * COLUMNS> team, char* scratch, A a, Factors factors, Pivots pivots, Order order, Diagonal diagonal, Info info) {
   auto start = [&] {
-    if constexpr (EXACT || M != N) return Elimination<T, M, N, ROWS, COLUMNS, ExactKey>(team, scratch, a);
+    if constexpr (EXACT || is_used<Pivots> || M != N) return Elimination<T, M, N, ROWS, COLUMNS, ExactKey>(team, scratch, a);
     else return Elimination<T, M, N, ROWS, COLUMNS, RoughKey>(team, scratch, a);
   };
   auto lu = start();
@@ -192,8 +198,8 @@ DEVICE void getrf(Team<ROWS * COLUMNS> team, char* scratch, A a, Factors factors
     if constexpr (is_used<Factors>) {
       UNROLL for (int c = 0; c < lu.ACROSS; ++c) if (lu.has_column(c)) factors(step, lu.column_at(c)) = code < 0 ? not_a_number<T>() : lu.a[i][c];
     }
-    // A pivot row's position stopped, flagged so that it matches no step, at the place that it was swapped from.
-    if constexpr (is_used<Pivots>) if (lu.column == 0 && step < lu.STEPS) pivots(step) = (lu.position[i] & 0xffff) + 1;
+    // A pivot row's position stopped at the place that it was swapped from.
+    if constexpr (is_used<Pivots>) if (lu.column == 0 && step < lu.STEPS) pivots(step) = lu.position[i] + 1;
     if constexpr (is_used<Order>) if (lu.column == 0) order(step) = lu.row_at(i);
   }
   lu.store_diagonal(diagonal, code);

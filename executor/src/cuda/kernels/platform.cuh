@@ -1,4 +1,7 @@
 // What C++ cannot say. The host emulator in the tests has its own version of these.
+// Every kernel begins with this file.
+
+#define DEVICE __device__ __forceinline__
 
 #ifdef __CUDACC__
 DEVICE char* dynamic_shared() {
@@ -6,7 +9,17 @@ DEVICE char* dynamic_shared() {
   return bytes;
 }
 
-DEVICE void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+// Starts a copy from global to shared memory that passes through no register.
+template <class T> DEVICE void start_copy(T& to, const T& from) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(unsigned(__cvta_generic_to_shared(&to))), "l"(&from), "n"(sizeof(T)));
+}
+
+// Waits for the copies that this thread has started.
+DEVICE void finish_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+// 1 / x to 20 bits or more, if both are normal numbers.
+DEVICE double estimate_reciprocal(double x) { asm("rcp.approx.ftz.f64 %0, %0;" : "+d"(x)); return x; }
+DEVICE float estimate_reciprocal(float x) { asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
 
 // Called on each turn of a loop that waits for another warp.
 DEVICE void let_others_run() {}

@@ -7,7 +7,8 @@ template <class T, int N, int ROWS, int COLUMNS, class A, class L, class Info>
 DEVICE void potrf(Team<ROWS * COLUMNS> team, char* scratch, A load, L l, Info info) {
   using R = Real<T>;
   constexpr int DOWN = ceil_div(N, ROWS), ACROSS = ceil_div(N, COLUMNS), unrolled = N <= 16 ? COLUMNS : 1;
-  const int row = team.lane % ROWS, column = team.lane / ROWS;
+  const Interleaved<ROWS, COLUMNS> place(team.lane);
+  const int row = place.row, column = place.column;
   auto row_at = [&](int i) { return (i + 1) * ROWS <= N ? i * ROWS + row : least(i * ROWS + row, N - 1); };
   auto column_at = [&](int c) { return (c + 1) * COLUMNS <= N ? c * COLUMNS + column : least(c * COLUMNS + column, N - 1); };
   // Whether any thread's element (i, c) is in the triangle, and whether this thread's is.
@@ -29,11 +30,12 @@ DEVICE void potrf(Team<ROWS * COLUMNS> team, char* scratch, A load, L l, Info in
       UNROLL for (int i = 0; i < DOWN; ++i) if (held(i, j) && column == owner && mine(i, j)) l(i * ROWS + row, k) = a[i][j];
       team.sync();
       // Entries above the diagonal read as the end of an earlier column, and change only what is never stored.
-      const R inverse = 1 / real_part(l(k, k));
+      const R inverse = reciprocal(real_part(l(k, k)));
       T down[DOWN];
-      UNROLL for (int i = 0; i < DOWN; ++i) if (held(i, j)) down[i] = l(row_at(i), k);
+      UNROLL for (int i = 0; i < DOWN; ++i) if (held(i, j)) down[i] = COLUMNS == 1 ? a[i][j] : l(row_at(i), k);
+      UNROLL for (int i = 0; i < DOWN; ++i) if (held(i, j) && DOWN <= ACROSS) down[i] = down[i] * inverse;
       UNROLL for (int c = j; c < ACROSS; ++c) {
-        const T across = conjugate(l(column_at(c), k)) * inverse;
+        const T entry = conjugate(l(column_at(c), k)), across = DOWN <= ACROSS ? entry : entry * inverse;
         UNROLL for (int i = 0; i < DOWN; ++i)
           if (held(i, c) && (c > j || column > owner)) a[i][c] = minus_product(a[i][c], down[i], across);
       }

@@ -5,10 +5,11 @@ DEVICE void product(Team<ROWS * COLUMNS> team, char*, A a, B b, C result) {
   using W = Wide<T>;
   constexpr int DOWN = least(ceil_div(M, ROWS), 8), ACROSS = least(ceil_div(N, COLUMNS), greatest<int>(256 / sizeof(W) / DOWN, 1));
   constexpr int unrolled = K * DOWN * ACROSS <= 256 ? K : 4;
+  const Interleaved<ROWS, COLUMNS> place(team.lane);
   ROLLED for (int top = 0; top < M; top += DOWN * ROWS) {
     ROLLED for (int left = 0; left < N; left += ACROSS * COLUMNS) {
-      auto row = [&](int i) { return top + i * ROWS + team.lane % ROWS; };
-      auto column = [&](int c) { return left + c * COLUMNS + team.lane / ROWS; };
+      auto row = [&](int i) { return top + i * ROWS + place.row; };
+      auto column = [&](int c) { return left + c * COLUMNS + place.column; };
       W sum[DOWN][ACROSS] = {};
 #pragma unroll unrolled
       for (int k = 0; k < K; ++k) {

@@ -1,6 +1,5 @@
-// Real and complex scalars, and the arithmetic that factorizations share. Every kernel begins with this file.
+// Real and complex scalars, and the arithmetic that factorizations share.
 
-#define DEVICE __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")
 
@@ -79,14 +78,21 @@ template <class T> DEVICE Real<T> unit_scale(T x) {
   return from_high_bits<R>(mask - least(greatest(exponent, one), mask - one));
 }
 
-// 1 / x, which overflows only when the result does.
+// 1 / x to just over half an ulp, from an estimate. Unlike division this has no branch, so other work can overlap it.
+template <class R> DEVICE R refine_reciprocal(R x, R estimate) {
+  const R error = fma(-x, estimate, R(1));
+  return fma(estimate, sizeof(R) == 8 ? fma(error, error, error) : error, estimate);
+}
+
+// 1 / x. It is not finite if x is zero, if x is not finite, or if it overflows, and is finite otherwise.
 template <class T> DEVICE T reciprocal(T x) {
   if constexpr (is_complex<T>) {
-    const Real<T> scale = unit_scale(x);
-    const T scaled = x * scale;
-    return conjugate(scaled) * (1 / norm_squared(scaled)) * scale;
+    const Real<T> scale = unit_scale(x), size = norm_squared(x * scale);
+    return conjugate(x * scale) * refine_reciprocal(size, estimate_reciprocal(size)) * scale;
   } else {
-    return 1 / x;
+    // The top bit of the exponent tells which end of the range to move away from.
+    const T scale = high_bits(x) & 0x40000000u ? 0.25 : 4;
+    return refine_reciprocal(x, estimate_reciprocal(x * scale) * scale);
   }
 }
 

@@ -63,6 +63,16 @@ template <int SIZE> struct Team {
   DEVICE bool crew_any(bool mine) const { if constexpr (SIZE <= 32) return __any_sync(WHOLE_WARP, mine); else return __syncthreads_or(mine); }
 };
 
+// A thread's place among ROWS × COLUMNS that read a row's and a column's worth of shared memory. Of the two lowest
+// bits of the lane, one goes to each: wide loads cost half as much when lanes one or two apart share an address.
+template <int ROWS, int COLUMNS> struct Interleaved {
+  int row, column;
+  DEVICE Interleaved(unsigned lane) {
+    if (ROWS > 2 && COLUMNS > 1) lane ^= ((lane / 2 ^ lane / ROWS) & 1) * (ROWS + 2);
+    row = lane % ROWS, column = lane / ROWS;
+  }
+};
+
 // An `info` as a number of which the greatest wins: 0, then large indices to small ones, then NOT_FINITE.
 DEVICE unsigned severity(int info) { return info < 0 ? ~0u : info ? ~0u - info : 0u; }
 DEVICE int info_of_severity(unsigned worst) { return worst == ~0u ? NOT_FINITE : worst ? int(~0u - worst) : 0; }

@@ -2,8 +2,8 @@
 
 use std::fmt::Write;
 
-use planner::schedule::{Engine, Formula, Place, Term};
-use planner::{Affine, Dtype, Function, Layout, Scalar, Variable};
+use planner::schedule::{Engine, Formula, Place, Term, TileLayout, TilePlacement};
+use planner::{Affine, Dtype, Function, Layout, Scalar, Uplo, Variable};
 
 use super::position::Position;
 use super::{Context, c_type};
@@ -42,20 +42,20 @@ impl Scope<'_> {
                 )
             }
             (Place::Tile(tile), Engine::Teams(teams)) => {
-                let within = match &teams.tiles[tile].strides {
-                    Some(strides) => {
-                        let layout =
-                            Layout { strides: strides.iter().map(|&stride| stride as i64).collect(), table_axes: 0 };
-                        self.index(&layout.offset(index))
+                let TilePlacement { item_stride, run_items, layout, .. } = &teams.tiles[tile];
+                let within = match layout {
+                    TileLayout::Strided(strides) => {
+                        let strides = strides.iter().map(|&stride| stride as i64).collect();
+                        self.index(&Layout { strides, table_axes: 0 }.offset(index))
                     }
-                    None => format!(
-                        "packed_lower<{}>({}, {})",
-                        kernel.tiles[tile].shape[0],
-                        self.index(&index[0]),
-                        self.index(&index[1])
-                    ),
+                    TileLayout::Packed(uplo) => {
+                        let [i, j] =
+                            if *uplo == Uplo::Lower { [0, 1] } else { [1, 0] }.map(|axis| self.index(&index[axis]));
+                        format!("packed_lower<{}>({i}, {j})", kernel.tiles[tile].shape[0])
+                    }
                 };
-                format!("(t{tile} + slot * {})[{within}]", teams.tiles[tile].item_stride)
+                let skew = if *run_items < teams.crew_items { format!(" + slot / {run_items}") } else { String::new() };
+                format!("(t{tile} + slot * {item_stride}{skew})[{within}]")
             }
             (Place::Tile(_), _) => unreachable!("only teams have tiles"),
         }

@@ -29,8 +29,8 @@ pub struct Source {
 }
 
 const PRELUDE: &str = concat!(
-    include_str!("../kernels/scalar.cuh"),
     include_str!("../kernels/platform.cuh"),
+    include_str!("../kernels/scalar.cuh"),
     include_str!("../kernels/status.cuh"),
     include_str!("../kernels/team.cuh"),
     include_str!("../kernels/elementwise.cuh"),

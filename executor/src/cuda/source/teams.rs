@@ -2,8 +2,8 @@
 
 use std::fmt::Write;
 
-use planner::schedule::{Formula, Place, Stage, StagePlacement, Teams, Term};
-use planner::{Action, Fold, Function, Layout, Variable, count};
+use planner::schedule::{Formula, Place, Stage, StagePlacement, Teams, Term, TileLayout};
+use planner::{Action, Fold, Layout, Uplo, count};
 
 use super::formula::{Scope, constant};
 use super::position::Position;
@@ -21,24 +21,41 @@ pub fn body(context: &Context, teams: &Teams) -> String {
         _ = writeln!(text, "    const auto t{at} = ({}*)(crew.shared + {});", c_type(ty.dtype), tile.offset);
     }
     text += "    const auto team = crew.team();\n    const unsigned slot = crew.team_slot();\n    const auto item = crew.item(slot);\n";
-    if teams.prefetch_items > 0 {
-        kernel.stages.iter().for_each(|stage| text.extend(prefetches(context, stage, teams.prefetch_items)));
-    }
-    let stages = kernel.stages.iter().zip(&teams.stages).map(|(stage, placement)| match stage.action {
-        Action::Copy | Action::Report(_) => copy(context, stage),
-        Action::Reduce { fold, axes } => reduce(context, stage, fold, axes, placement.rows),
-        _ => {
-            let StagePlacement { rows, columns, scratch_offset, scratch_bytes } = *placement;
-            let first = format!("team, crew.shared + {scratch_offset} + slot * {scratch_bytes}");
-            routine::call(context, stage, false, &[rows, columns], &first)
+    let mut arriving: Vec<Place> = Vec::new();
+    for (at, (stage, placement)) in kernel.stages.iter().zip(&teams.stages).enumerate() {
+        if stage.operands.iter().flat_map(Formula::loads).any(|(place, _)| arriving.contains(&place)) {
+            arriving.clear();
+            text += "    finish_copies();\n    team.sync();\n";
         }
-    });
-    format!("{text}    {}\n", stages.collect::<Vec<_>>().join("\n    team.sync();\n    "))
+        let StagePlacement { rows, columns, scratch_offset, scratch_bytes } = *placement;
+        let statement = match stage.action {
+            Action::Copy | Action::Report(_) => copy(context, teams, stage),
+            Action::Reduce { fold, axes } => reduce(context, stage, fold, axes, rows),
+            _ => routine::call(
+                context,
+                stage,
+                false,
+                &[rows, columns],
+                &format!("team, crew.shared + {scratch_offset} + slot * {scratch_bytes}"),
+            ),
+        };
+        arriving.extend(fetched(stage));
+        let in_step = fetched(stage).is_none() && at + 1 < kernel.stages.len();
+        _ = writeln!(text, "    {statement}{}", if in_step { "\n    team.sync();" } else { "" });
+    }
+    text
 }
 
-/// The scope of a stage's operand, with `e` counting through the item's axes below `end` in the order that suits
-/// memory: that of the buffer written, or else of the largest one read.
-fn scope<'a>(context: &'a Context, stage: &'a Stage, end: usize) -> Scope<'a> {
+/// The tile of a stage that only moves elements there from a buffer, which the hardware does in the background.
+fn fetched(stage: &Stage) -> Option<Place> {
+    let (from, _) = stage.operands[0].as_load().filter(|_| stage.action == Action::Copy)?;
+    stage.results[0]
+        .filter(|to| from.buffer().is_some() && to.buffer().is_none() && stage.operands[0].dtype().bytes() >= 4)
+}
+
+/// The axes of a stage's item below `end`, in the order that suits memory: that of the buffer written, or else of
+/// the largest one read.
+fn axes(context: &Context, stage: &Stage, end: usize) -> Vec<usize> {
     let (batch, buffers, operand) = (&context.launch.kernel.batch, &context.schedule.buffers, &stage.operands[0]);
     let lengths = [&batch[..], &operand.shape].concat();
     let order = match (stage.results.first().copied().flatten(), &stage.window) {
@@ -50,8 +67,13 @@ fn scope<'a>(context: &'a Context, stage: &'a Stage, end: usize) -> Scope<'a> {
     if axes.iter().all(|axis| lengths[*axis] == 1 || order.contains(axis)) {
         axes.sort_by_key(|axis| order.iter().position(|other| other == axis));
     }
-    let position = Position::new(lengths).counting("item", 0..batch.len()).counting("e", axes);
-    Scope { context, position, formula: Some(operand) }
+    axes
+}
+
+/// The position of a stage's operand, as far as the item tells it.
+fn in_item(context: &Context, stage: &Stage) -> Position {
+    let batch = &context.launch.kernel.batch;
+    Position::new([&batch[..], &stage.operands[0].shape].concat()).counting("item", 0..batch.len())
 }
 
 const ITEM: &str = "const auto item = crew.item(slot);";
@@ -71,20 +93,34 @@ fn store(scope: &Scope, stage: &Stage, rank: usize) -> String {
         (_, Some(place), None) => format!("{} = x;", scope.result(place, rank)),
         (_, None, _) => String::new(),
     };
-    format!("[&](unsigned slot, unsigned e, {} x) {{ {ITEM} {statement} }}", c_type(stage.operands[0].dtype()))
+    format!("[&](unsigned slot, auto e, {} x) {{ {ITEM} {statement} }}", c_type(stage.operands[0].dtype()))
 }
 
-fn copy(context: &Context, stage: &Stage) -> String {
+fn copy(context: &Context, teams: &Teams, stage: &Stage) -> String {
     let operand = &stage.operands[0];
     let rank = context.launch.kernel.batch.len() + operand.shape.len();
-    let scope = scope(context, stage, rank);
+    let layout =
+        if let Some(Some(Place::Tile(tile))) = stage.results.first() { Some(&teams.tiles[*tile].layout) } else { None };
+    let (elements, position) = match (layout, &axes(context, stage, rank)[..]) {
+        (Some(TileLayout::Packed(uplo)), &[slow, fast]) => (
+            format!("Triangle<{}, {}>", operand.shape[0], (*uplo == Uplo::Lower) != (slow < fast)),
+            in_item(context, stage).counting("e.slow", [slow]).counting("e.fast", [fast]),
+        ),
+        (_, axes) => {
+            (format!("Dense<{}>", count(&operand.shape)), in_item(context, stage).counting("e", axes.iter().copied()))
+        }
+    };
+    let scope = Scope { context, position, formula: Some(operand) };
+    if let (Some(tile), Some((from, index))) = (fetched(stage), operand.as_load()) {
+        let (to, from) = (scope.result(tile, rank), scope.element(from, index));
+        return format!("crew.fetch<{elements}>([&](unsigned slot, auto e) {{ {ITEM} start_copy({to}, {from}); }});");
+    }
     // As many elements in flight as 32 registers hold, and fewer of a long formula, whose code is repeated for each.
     let loaded =
         operand.terms.iter().filter(|(_, term)| matches!(term, Term::Load(..))).map(|(dtype, _)| dtype.bytes());
     let ahead = (128 / loaded.sum::<usize>().max(operand.dtype().bytes())).min(128 / operand.terms.len()).clamp(1, 16);
     format!(
-        "crew.copy<{}, {ahead}>(\n      [&](unsigned slot, unsigned e) {{ {ITEM} {} }},\n      {});",
-        count(&operand.shape),
+        "crew.copy<{elements}, {ahead}>(\n      [&](unsigned slot, auto e) {{ {ITEM} {} }},\n      {});",
         scope.value(),
         store(&scope, stage, rank)
     )
@@ -94,8 +130,9 @@ fn reduce(context: &Context, stage: &Stage, fold: Fold, axes: usize, lanes: usiz
     let operand = &stage.operands[0];
     let (kept, folded) = operand.shape.split_at(operand.shape.len() - axes);
     let rank = context.launch.kernel.batch.len() + kept.len();
-    let mut scope = scope(context, stage, rank);
-    scope.position = scope.position.counting("r", rank..rank + axes);
+    let position =
+        in_item(context, stage).counting("e", self::axes(context, stage, rank)).counting("r", rank..rank + axes);
+    let scope = Scope { context, position, formula: Some(operand) };
     let function = match fold {
         Fold::Sum => "add",
         Fold::Max => "maximum",
@@ -110,31 +147,4 @@ fn reduce(context: &Context, stage: &Stage, fold: Fold, axes: usize, lanes: usiz
         scope.value(),
         store(&scope, stage, rank)
     )
-}
-
-/// Requests for the matrices that a later crew will read in this stage, so that its loads overlap this crew's work.
-fn prefetches(context: &Context, stage: &Stage, ahead: usize) -> Vec<String> {
-    let batch = &context.launch.kernel.batch;
-    let prefetch = |operand: &Formula| {
-        let (&[rows, columns], Some((place @ Place::Buffer(id), index))) = (&operand.shape[..], operand.loads().next())
-        else {
-            return None;
-        };
-        let offset = context.schedule.buffers[id.0].layout.offset(index);
-        let is_plain = offset.parts.iter().all(|part| matches!(part.0, Variable::Axis(_)))
-            && offset.coefficient(Variable::Axis(batch.len() + 1)) == 1
-            && offset.parts[0].0 < Variable::Axis(batch.len())
-            && !operand.terms.iter().any(|(_, term)| matches!(term, Term::Apply(Function::Where, _)));
-        let position = Position::new([batch, &operand.shape[..]].concat()).counting("item", 0..batch.len());
-        let position = position.counting("i", [batch.len()]).counting("j", [batch.len() + 1]);
-        is_plain.then(|| {
-            format!(
-                "    crew.fetch_ahead<{rows}, {columns}, {}>({ahead}, [&]({} item, int i, int j) {{ return &{}; }});\n",
-                stage.action == Action::Potrf,
-                context.item_type(),
-                Scope { context, position, formula: None }.element(place, index)
-            )
-        })
-    };
-    stage.operands.iter().filter_map(prefetch).collect()
 }

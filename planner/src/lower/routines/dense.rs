@@ -61,14 +61,8 @@ fn shaped(problem: &Problem, rows: usize, columns: usize) -> Option<(usize, Fit)
         }
         Action::Potrf if n <= 256 => {
             let share: usize = (1..=down).map(|slot| (slot * rows).div_ceil(columns).min(across)).sum();
-            // Neighbours along a row fetch a sector between them.
-            let sector = columns.min(32 / rows) * dtype.bytes();
-            let scattered = if problem.stages_operand() { 0 } else { share * 32 / sector.min(32) };
-            (
-                share * multiply_add + 2 * (down + across) * words + scattered,
-                (share + down) * words,
-                n * dtype.real().bytes(),
-            )
+            let loads = across + if columns > 1 { 3 * down } else { 2 * down };
+            (share * multiply_add + 2 * loads * words, (share + down) * words, n * dtype.real().bytes())
         }
         Action::Solve { .. } if down <= 16 && n <= 256 => {
             let sides = k.div_ceil(columns);

@@ -96,8 +96,6 @@ impl Problem {
     pub fn stages_operand(&self) -> bool {
         match self.action {
             Action::LogProduct | Action::Order => false,
-            // A team fetches whole sectors of its triangle straight into registers, once rows are long enough.
-            Action::Potrf => self.n * self.dtype.bytes() <= 64,
             // Neighbouring lanes hold neighbouring columns, and the sweeps dwarf the loads.
             Action::Svd | Action::Eigh => false,
             _ => true,
