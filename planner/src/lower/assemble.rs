@@ -3,16 +3,12 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::fuse::Group;
-use super::routines::{HOST_TILE_BYTES, Problem};
+use super::routines::HOST_TILE_BYTES;
+use super::staging::{self, copy, new_tile, tile_formula};
 use super::task::Task;
 use super::{teams, transpose};
-use crate::schedule::{Engine, Formula, Kernel, Launch, Place, Stage, Term};
-use crate::{Action, Affine, Buffer, BufferId, Options, Target, Type};
-
-/// A matrix this small that every item shares is read where it lies, through the first-level cache.
-const CACHED_ELEMENTS: usize = 64;
-/// An operand this small is fetched as the kernel starts, so that waiting for it overlaps waiting for the others.
-const EARLY_BYTES: usize = 2048;
+use crate::schedule::{Engine, Formula, Kernel, Launch, Place};
+use crate::{Action, Buffer, BufferId, Options, Target, Type};
 
 pub struct Assembler<'a> {
     pub tasks: &'a [Task],
@@ -68,9 +64,6 @@ impl<'a> Assembler<'a> {
             let mut stage = self.tasks[task].stage.clone();
             stage.operands.iter_mut().for_each(|operand| within_item(operand, group.rank, &tiles));
             let through_tiles = for_teams && stage.action.is_routine();
-            if through_tiles {
-                stage_operands(&mut kernel, &mut stage);
-            }
             // The Cholesky factor is also how a team broadcasts columns, so it exists even when nothing reads it.
             if through_tiles && stage.action == Action::Potrf && stage.results[0].is_none() {
                 stage.results[0] = Some(new_tile(&mut kernel, stage.operands[0].ty()));
@@ -94,61 +87,19 @@ impl<'a> Assembler<'a> {
             kernel.stages.push(stage);
             kernel.stages.append(&mut copies);
         }
+        if for_teams {
+            staging::stage(&mut kernel, self.buffers);
+        }
         kernel
     }
 }
 
 fn within_item(formula: &mut Formula, rank: usize, tiles: &HashMap<Place, Place>) {
     formula.shape.drain(..rank);
-    for (_, term) in &mut formula.terms {
-        if let Term::Load(place, index) = term
-            && let Some(&tile) = tiles.get(place)
-        {
+    for (place, index) in staging::loads_mut(formula) {
+        if let Some(&tile) = tiles.get(place) {
             *place = tile;
             index.drain(..rank);
         }
     }
-}
-
-/// Copies into tiles those operands of a routine that it would otherwise read slowly, or compute many times over.
-fn stage_operands(kernel: &mut Kernel, stage: &mut Stage) {
-    let problem = Problem::of_stage(stage, kernel.items());
-    for operand in &mut stage.operands {
-        let in_memory = operand.loads().any(|(place, _)| place.buffer().is_some());
-        let shared = (0..kernel.batch.len()).all(|axis| !operand.varies_along(axis));
-        let is_view = operand.as_load().is_some();
-        let staged = match in_memory {
-            true => problem.stages_operand() && !(shared && is_view && operand.ty().elements() <= CACHED_ELEMENTS),
-            false => stage.action == Action::Product && operand.terms.len() > 3,
-        };
-        if !staged {
-            continue;
-        }
-        let copies =
-            kernel.stages.iter().filter(|earlier| earlier.action == Action::Copy && earlier.operands[0] == *operand);
-        let found = copies.filter_map(|earlier| earlier.results[0]).find(|place| place.buffer().is_none());
-        let tile = found.unwrap_or_else(|| {
-            let tile = new_tile(kernel, operand.ty());
-            let at = if is_view && operand.ty().bytes() <= EARLY_BYTES { 0 } else { kernel.stages.len() };
-            kernel.stages.insert(at, copy(operand.clone(), tile));
-            tile
-        });
-        *operand = tile_formula(kernel, tile);
-    }
-}
-
-fn new_tile(kernel: &mut Kernel, ty: Type) -> Place {
-    kernel.tiles.push(ty);
-    Place::Tile(kernel.tiles.len() - 1)
-}
-
-fn tile_formula(kernel: &Kernel, tile: Place) -> Formula {
-    let Place::Tile(at) = tile else { unreachable!("only tiles are passed") };
-    let Type { dtype, shape } = &kernel.tiles[at];
-    let index = Affine::identity(&[&kernel.batch[..], shape].concat()).split_off(kernel.batch.len());
-    Formula { shape: shape.clone(), terms: vec![(*dtype, Term::Load(tile, index))] }
-}
-
-fn copy(operand: Formula, result: Place) -> Stage {
-    Stage { action: Action::Copy, operands: vec![operand], results: vec![Some(result)], window: None }
 }

@@ -1,6 +1,6 @@
 //! Actions too large for one team, as compositions that a whole device can share.
 //!
-//! A library call or a streaming solve leaves failed items as they fall, so the nodes that find them and fill them
+//! A library call leaves failed items as they fall, so the nodes that find them and fill them
 //! with NaN are added here.
 
 use super::routines::Problem;
@@ -17,7 +17,7 @@ pub fn expand(graph: &Graph, target: &Target) -> Graph {
         let Op::Act(action) = node.op else { return None };
         match action {
             Action::Reduce { fold, axes } => Some(vec![reduce_in_pieces(graph, fold, node.operands[0], axes)]),
-            _ if *target == Target::Cpu || Problem::stays_on_chip(graph, node, target) => None,
+            _ if !Problem::goes_to_vendor(graph, node, target) => None,
             Action::Getrf { .. } => Some(getrf(graph, node)),
             Action::Potrf => Some(potrf(graph, node.operands[0])),
             Action::Solve { unit, .. } => Some(solve(graph, node, unit)),

@@ -9,6 +9,7 @@ mod expand;
 mod formula;
 mod fuse;
 mod routines;
+mod staging;
 mod stored;
 mod task;
 mod teams;

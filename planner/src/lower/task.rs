@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::formula::{self, Builder};
 use super::routines::Problem;
+use super::staging;
 use super::stored::stored;
 use crate::graph::{Graph, NodeId, Op, Value};
 use crate::schedule::{Engine, Formula, Place, Stage};
@@ -140,11 +141,7 @@ impl List<'_> {
     /// Copies a formula into a buffer, on behalf of a node, and returns the formula that loads it back.
     pub fn copy(&mut self, id: NodeId, operand: Formula, buffer: BufferId) -> Formula {
         let (place, ty) = (Place::Buffer(buffer), operand.ty());
-        self.push(
-            id,
-            Stage { action: Action::Copy, operands: vec![operand], results: vec![Some(place)], window: None },
-            None,
-        );
+        self.push(id, staging::copy(operand, place), None);
         formula::load(place, &ty)
     }
 

@@ -15,25 +15,26 @@ const RESERVED_SHARED_BYTES: usize = 1024;
 /// The kernel's teams, or `None` if no team can hold an item.
 pub fn place(kernel: &Kernel, buffers: &[Buffer], gpu: &Gpu, choice: Option<TeamChoice>) -> Option<Teams> {
     let routines = || kernel.stages.iter().filter(|stage| stage.action.is_routine());
-    let preferred = routines().map(|stage| Problem::of_stage(stage, kernel.items()).threads(gpu)).max();
+    let problems = routines().map(|stage| Problem::of_stage(stage, kernel.items()));
+    let preferred =
+        problems.map(|problem| (!problem.is_light(), problem.threads(gpu))).max().map(|(_, threads)| threads);
     if let Some(team) = choice.filter(|_| preferred.is_some())
         && let Some(teams) = with_threads(kernel, buffers, gpu, team.rows * team.columns, choice)
     {
         return Some(teams);
     }
-    let largest = kernel
-        .stages
-        .iter()
-        .filter(|stage| !stage.action.is_routine())
-        .map(|stage| count(&stage.operands[0].shape))
-        .max();
+    let others = kernel.stages.iter().filter(|stage| !stage.action.is_routine());
+    let largest = others.map(|stage| count(&stage.operands[0].shape)).max();
     let preferred = match preferred {
-        Some(threads) => threads.max((largest.unwrap_or(0) / 256).next_power_of_two()),
+        Some(threads) => threads.max((largest.unwrap_or(0) / 512).next_power_of_two()),
         None => kernel.stages.iter().map(|stage| copying_threads(kernel, stage, buffers, gpu)).max()?,
     };
 
     // Tiles can leave too few warps on a multiprocessor to hide any latency. Larger teams then share them.
-    let is_roomy = |teams: &Teams| teams.geometry.resident_blocks * teams.geometry.threads >= 256;
+    let is_roomy = |teams: &Teams| {
+        let Geometry { blocks, threads, resident_blocks, .. } = teams.geometry;
+        resident_blocks * threads >= 256 || blocks <= resident_blocks * gpu.multiprocessors
+    };
     let mut larger = (preferred.ilog2()..=10).filter_map(|power| with_threads(kernel, buffers, gpu, 1 << power, None));
     let smaller =
         || (0..preferred.ilog2()).rev().find_map(|power| with_threads(kernel, buffers, gpu, 1 << power, None));

@@ -1,7 +1,7 @@
 //! Lays a kernel's tiles and scratch out in a crew's shared memory, reusing the bytes of those that are dead.
 
 use super::routines::Problem;
-use crate::schedule::{Kernel, Place, StagePlacement, TileLayout, TilePlacement};
+use crate::schedule::{Formula, Kernel, Place, StagePlacement, TileLayout, TilePlacement};
 use crate::{Action, Affine, Layout, Type, Uplo};
 
 /// Shared memory serves this many bytes at once, if they lie in different banks.
@@ -22,18 +22,29 @@ struct Uses {
     team: Option<(usize, usize)>,
     /// The one triangle that matters, if there is one.
     triangle: Option<Uplo>,
+    /// Whether it is the same for every item.
+    common: bool,
 }
 
 fn uses(kernel: &Kernel, stages: &[StagePlacement]) -> Vec<Uses> {
     let mut uses = vec![Uses::default(); kernel.tiles.len()];
     // Backwards, so that a tile's writer knows what its readers want.
     for (at, stage) in kernel.stages.iter().enumerate().rev() {
+        let is_common = |operand: &Formula| {
+            operand.loads().all(|(place, _)| place.buffer().is_some())
+                && !(0..kernel.batch.len()).any(|axis| operand.varies_along(axis))
+        };
+        let common = stage.action == Action::Copy && is_common(&stage.operands[0]);
         let mut touch = |place: Place, time: usize, triangle: &dyn Fn(&Uses) -> Option<Uplo>| {
             let Place::Tile(tile) = place else { return };
             let team = stage.action.is_routine().then_some((stages[at].rows, stages[at].columns));
             let last = uses[tile].life.map_or(time, |life| life.1);
-            uses[tile] =
-                Uses { life: Some((time, last)), team: team.or(uses[tile].team), triangle: triangle(&uses[tile]) };
+            uses[tile] = Uses {
+                life: Some((time, last)),
+                team: team.or(uses[tile].team),
+                triangle: triangle(&uses[tile]),
+                common,
+            };
         };
         for (which, place) in stage.results.iter().enumerate().filter_map(|(which, place)| Some((which, (*place)?))) {
             touch(place, 2 * at + 1, &|later| match (stage.action, which) {
@@ -74,8 +85,9 @@ pub fn place(
     let scratch_lives = (0..stages.len()).map(|at| (2 * at, 2 * at + 1));
     let lives: Vec<_> = uses.iter().map(|uses| uses.life.unwrap_or_default()).chain(scratch_lives).collect();
     [true, false].into_iter().find_map(|padded| {
-        let lay_out =
-            |(ty, uses): (_, &Uses)| lay_out(ty, uses.triangle, uses.team.filter(|_| padded), threads, crew_items);
+        let lay_out = |(ty, uses): (_, &Uses)| {
+            lay_out(ty, uses.triangle, uses.team.filter(|_| padded), threads, if uses.common { 1 } else { crew_items })
+        };
         let (mut tiles, mut bytes): (Vec<_>, Vec<_>) = kernel.tiles.iter().zip(&uses).map(lay_out).unzip();
         bytes.extend(stages.iter().map(|stage| stage.scratch_bytes * crew_items));
         let (offsets, total) = first_fit(&bytes, &lives);
@@ -111,13 +123,13 @@ fn lay_out(
     // Each team of those served together gets banks of its own.
     let share = threads.min(banks / 2);
     let (item_stride, run_items) = match crew_items {
-        1 => (elements, 1),
-        _ if share == 1 || elements < 2 * share => (elements | 1, crew_items),
-        _ => ((elements.div_ceil(share) | 1) * share, banks / share),
+        1 => (0, usize::MAX),
+        _ if share == 1 || elements < 2 * share => (elements | 1, usize::MAX),
+        _ => ((elements.div_ceil(share) | 1) * share, (banks / threads).max(1)),
     };
     let strides = Layout::row_major(&shape).strides.into_iter().map(|stride| stride as usize);
     let layout = triangle.map_or_else(|| TileLayout::Strided(strides.collect()), TileLayout::Packed);
-    let bytes = (item_stride * crew_items + (crew_items - 1) / run_items) * ty.dtype.bytes();
+    let bytes = (item_stride * (crew_items - 1) + (crew_items - 1) / run_items + elements) * ty.dtype.bytes();
     (TilePlacement { offset: 0, item_stride, run_items, layout }, bytes.next_multiple_of(16))
 }
 

@@ -6,6 +6,9 @@ use crate::graph::{NodeId, Value};
 use crate::schedule::{ALIGNMENT, Engine, Formula, Matrices, Place, SolverCall, Stage, Vendor};
 use crate::{Action, Gpu, Layout, ScheduleError};
 
+/// Fewer rows or columns than this leave much of each tile of a batched gemm empty.
+const NARROW: usize = 64;
+
 type Dense = fn(&[usize]) -> Layout;
 
 impl List<'_> {
@@ -56,13 +59,14 @@ impl List<'_> {
     }
 
     /// A matrix that every item shares makes one gemm, if the other operand's items continue each other: by
-    /// rows when it is on the left, and by columns when it is on the right.
+    /// rows when it is on the left, and by columns when it is on the right. Narrow items are copied so that they do.
+    /// For wider ones a batched gemm is as fast, and needs no copy.
     fn product(&mut self, id: NodeId, a: Value, b: Value) -> Vec<Formula> {
-        let Problem { m, k, items, .. } = Problem::of(Action::Product, self.graph, &[a, b]);
+        let Problem { m, n: k, k: columns, items, .. } = Problem::of(Action::Product, self.graph, &[a, b]);
         let [shared_a, shared_b] = [a, b].map(|x| items > 1 && self.shared_by_batch(x));
-        let by_columns = shared_a && !shared_b;
+        let (by_rows, by_columns) = (shared_b && !shared_a && m < NARROW, shared_a && !shared_b && columns < NARROW);
         let left = self.readable(id, a, Layout::row_major, |found| {
-            shared_a || !shared_b || (!found.column_major && found.item_stride == found.leading * m as i64)
+            !by_rows || (!found.column_major && found.item_stride == found.leading * m as i64)
         });
         let layout: Dense = if by_columns { Layout::column_major } else { Layout::row_major };
         let right = self.readable(id, b, layout, |found| {

@@ -67,7 +67,7 @@ pub struct Teams {
 pub struct TilePlacement {
     /// Bytes before the first item's tile.
     pub offset: usize,
-    /// Elements from one item's tile to the next.
+    /// Elements from one item's tile to the next, or 0 if the crew has one tile for all its items.
     pub item_stride: usize,
     /// After each run of this many items, the next lies one element further on. Runs then differ in their banks.
     pub run_items: usize,

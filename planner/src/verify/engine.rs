@@ -77,7 +77,7 @@ fn tile_end(placement: &TilePlacement, ty: &Type, items: usize) -> Option<usize>
         (TileLayout::Packed(_), &[rows, columns]) if rows == columns => vec![(1, rows.checked_mul(rows + 1)? / 2)],
         _ => return None,
     };
-    axes.push((placement.item_stride, items));
+    axes.extend((placement.item_stride > 0).then_some((placement.item_stride, items)));
     let last =
         axes.iter().try_fold(0_usize, |sum, (stride, length)| sum.checked_add(stride.checked_mul(length - 1)?))?;
     let end = last

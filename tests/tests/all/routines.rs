@@ -161,6 +161,13 @@ fn streamed_solves(machine: Machine) {
         let plan = plan(&every_solve(), dtype, &[("n", n), ("k", k), ("batch", 2)]);
         machine.check(&plan, &Options::default(), 50.0, &format!("{n}, {k}"));
     }
+    let singular = every_solve().replace(
+        "PositiveDefinite(seed: 2)",
+        r#"Value("eye(n) * (arange(n) != 100 * arange(batch)[:, None, None] - 60)")"#,
+    );
+    let outcome =
+        machine.check(&plan(&singular, Dtype::F32, &[("n", 99), ("batch", 2)]), &Options::default(), 0.0, "singular");
+    assert_eq!(outcome.array("x1.info").values().map(|x| x.re).collect::<Vec<_>>(), [0.0, 41.0]);
 }
 
 const PRODUCTS: &str =

@@ -24,7 +24,8 @@ fn local_bytes(name: &str, dtype: Dtype, sizes: &[(&str, usize)], architecture: 
 #[ignore = "needs NVRTC"]
 fn nvrtc_spills_nothing_in_the_benchmarks() {
     use Dtype::*;
-    let cases: [(&str, Dtype, &[(usize, usize)]); 13] = [
+    type Sizes = &'static [(usize, usize)];
+    let cases: [(&str, Dtype, Sizes); 13] = [
         (
             "invdet",
             F64,

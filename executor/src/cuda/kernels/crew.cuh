@@ -42,35 +42,35 @@ template <int TEAM, int ITEMS, int CREWS, class Item> struct Crew {
   DEVICE Team<TEAM> team() const { return {int(lane % TEAM)}; }
   DEVICE unsigned team_slot() const { return lane / TEAM; }
 
-  // How the crew walks every item's Elements: `lanes` threads to an item, and all slots in turn before the next
+  // How the crew walks the Elements in its first SLOTS: `lanes` threads to an item, and all slots in turn before the next
   // elements, so that the arithmetic on an element's indices is done once.
-  template <class Elements> struct Walk {
+  template <int SLOTS, class Elements> struct Walk {
     static constexpr unsigned lanes = least(power_of_two_above(Elements::count), size), slots = size / lanes;
-    static constexpr unsigned slot_steps = ceil_div(ITEMS, slots), steps = ceil_div(Elements::count, lanes) * slot_steps;
+    static constexpr unsigned slot_steps = ceil_div(SLOTS, slots), steps = ceil_div(Elements::count, lanes) * slot_steps;
 
     template <class Visit> static DEVICE void at(unsigned step, unsigned lane, Visit visit) {
       const unsigned slot = step % slot_steps * slots + lane / lanes, start = step / slot_steps * lanes, e = start + lane % lanes;
-      if ((slots <= ITEMS || slot < ITEMS) && (start + lanes <= Elements::count || e < Elements::count)) visit(ITEMS == 1 ? 0 : slot, Elements::at(e));
+      if ((slots <= SLOTS || slot < SLOTS) && (start + lanes <= Elements::count || e < Elements::count)) visit(SLOTS == 1 ? 0 : slot, Elements::at(e));
     }
   };
 
-  // store(slot, e, load(slot, e)) for each of every item's Elements. Each thread has AHEAD loads in flight.
-  template <class Elements, int AHEAD, class Load, class Store> DEVICE void copy(Load load, Store store) const {
-    constexpr int steps = Walk<Elements>::steps, turns = ceil_div(steps, AHEAD), ahead = ceil_div(steps, turns);
+  // store(slot, e, load(slot, e)) for each of the Elements in the first SLOTS. Each thread has AHEAD loads in flight.
+  template <int SLOTS, class Elements, int AHEAD, class Load, class Store> DEVICE void copy(Load load, Store store) const {
+    constexpr int steps = Walk<SLOTS, Elements>::steps, turns = ceil_div(steps, AHEAD), ahead = ceil_div(steps, turns);
     constexpr int unrolled = turns <= 4 ? turns : 1;
 #pragma unroll unrolled
     for (int turn = 0; turn < turns; ++turn) {
       decltype(load(0, Elements::at(0))) values[ahead];
-      UNROLL for (int k = 0; k < ahead; ++k) Walk<Elements>::at(turn * ahead + k, lane, [&](unsigned slot, auto e) { values[k] = load(slot, e); });
-      UNROLL for (int k = 0; k < ahead; ++k) Walk<Elements>::at(turn * ahead + k, lane, [&](unsigned slot, auto e) { store(slot, e, values[k]); });
+      UNROLL for (int k = 0; k < ahead; ++k) Walk<SLOTS, Elements>::at(turn * ahead + k, lane, [&](unsigned slot, auto e) { values[k] = load(slot, e); });
+      UNROLL for (int k = 0; k < ahead; ++k) Walk<SLOTS, Elements>::at(turn * ahead + k, lane, [&](unsigned slot, auto e) { store(slot, e, values[k]); });
     }
   }
 
-  // start(slot, e) for each of every item's Elements, where that starts a copy which `finish_copies` waits for.
-  template <class Elements, class Start> DEVICE void fetch(Start start) const {
-    constexpr int steps = Walk<Elements>::steps, unrolled = steps <= 80 ? steps : 32;
+  // start(slot, e) for each of the Elements in the first SLOTS, where that starts a copy which `finish_copies` waits for.
+  template <int SLOTS, class Elements, class Start> DEVICE void fetch(Start start) const {
+    constexpr int steps = Walk<SLOTS, Elements>::steps, unrolled = steps <= 80 ? steps : 32;
 #pragma unroll unrolled
-    for (int step = 0; step < steps; ++step) Walk<Elements>::at(step, lane, start);
+    for (int step = 0; step < steps; ++step) Walk<SLOTS, Elements>::at(step, lane, start);
   }
 
   // store(slot, e, fold of load(slot, e, r) over r below LENGTH), with LANES neighbouring threads for each element.

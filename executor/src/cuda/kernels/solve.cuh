@@ -1,20 +1,37 @@
 // Triangular solves by substitution. An upper triangle is a lower one with its rows and columns reversed.
 
-// Solves for the right-hand sides in `x`, whose N rows are dealt out cyclically over ROWS neighbouring lanes.
-// `scale` has the reciprocals of this lane's part of the diagonal.
-template <int N, int ROWS, bool UNIT, class T, int DOWN, int SIDES, class A>
-DEVICE void substitute(int row, A a, const T (&scale)[DOWN], T (&x)[DOWN][SIDES]) {
-  constexpr int unrolled = ROWS * DOWN * SIDES <= 32 ? ROWS : least(ROWS, 4);
-  UNROLL for (int j = 0; j < DOWN; ++j) {
-#pragma unroll unrolled
-    for (int owner = 0; owner < least(ROWS, N - 1 - j * ROWS); ++owner) {
-      T solved[SIDES];
-      UNROLL for (int s = 0; s < SIDES; ++s) solved[s] = shuffle<ROWS>(UNIT ? x[j][s] : x[j][s] * scale[j], owner);
-      UNROLL for (int i = j; i < DOWN; ++i) {
-        const T entry = a((i + 1) * ROWS <= N ? i * ROWS + row : least(i * ROWS + row, N - 1), j * ROWS + owner);
-        UNROLL for (int s = 0; s < SIDES; ++s) if (i > j || row > owner) x[i][s] = minus_product(x[i][s], entry, solved[s]);
-      }
+// Takes the STRIDE unknowns that lanes `owner` onwards hold in their slot j out of every later row. Each lane solves
+// for all of them, which is more work than one at a time, but waits for one shuffle.
+template <int STRIDE, int N, int ROWS, bool UNIT, class T, int DOWN, int SIDES, class A>
+DEVICE void eliminate_unknowns(int j, int owner, int row, A a, const T (&scale)[DOWN], T (&x)[DOWN][SIDES]) {
+  const int k = j * ROWS + owner;
+  T solved[STRIDE][SIDES];
+  UNROLL for (int q = 0; q < STRIDE; ++q) {
+    UNROLL for (int s = 0; s < SIDES; ++s) {
+      T rest = shuffle<ROWS>(UNIT || q > 0 ? x[j][s] : x[j][s] * scale[j], owner + q);
+      UNROLL for (int earlier = 0; earlier < q; ++earlier) rest = minus_product(rest, a(k + q, k + earlier), solved[earlier][s]);
+      solved[q][s] = UNIT || q == 0 ? rest : rest * shuffle<ROWS>(scale[j], owner + q);
     }
+  }
+  UNROLL for (int q = 0; q < STRIDE; ++q) {
+    UNROLL for (int i = j; i < DOWN; ++i) {
+      const T entry = a((i + 1) * ROWS <= N ? i * ROWS + row : least(i * ROWS + row, N - 1), k + q);
+      UNROLL for (int s = 0; s < SIDES; ++s) if (i > j || row > owner + q) x[i][s] = minus_product(x[i][s], entry, solved[q][s]);
+    }
+  }
+}
+
+// Solves for the right-hand sides in `x`, whose N rows are dealt out cyclically over ROWS neighbouring lanes.
+// `scale` has the reciprocals of this lane's part of the diagonal. A warp that others wait for is HURRIED.
+template <int N, int ROWS, bool UNIT, bool HURRIED, class T, int DOWN, int SIDES, class A>
+DEVICE void substitute(int row, A a, const T (&scale)[DOWN], T (&x)[DOWN][SIDES]) {
+  constexpr int STRIDE = HURRIED && ROWS >= 16 ? 4 : 1, unrolled = ROWS * DOWN * SIDES <= 32 ? ROWS : least(ROWS, 4);
+  UNROLL for (int j = 0; j < DOWN; ++j) {
+    const int owners = least(ROWS, N - j * ROWS), grouped = STRIDE > 1 ? owners / STRIDE * STRIDE : 0;
+#pragma unroll unrolled
+    for (int owner = 0; owner < grouped; owner += STRIDE) eliminate_unknowns<STRIDE, N, ROWS, UNIT>(j, owner, row, a, scale, x);
+#pragma unroll unrolled
+    for (int owner = grouped; owner < least(owners, N - 1 - j * ROWS); ++owner) eliminate_unknowns<1, N, ROWS, UNIT>(j, owner, row, a, scale, x);
   }
   UNROLL for (int i = 0; i < DOWN; ++i) UNROLL for (int s = 0; s < SIDES; ++s) if (!UNIT) x[i][s] = x[i][s] * scale[i];
 }
@@ -47,7 +64,7 @@ DEVICE void solve(Team<ROWS * COLUMNS> team, char*, A a, B b, X x, Info info) {
       T sides[DOWN][SIDES];
       UNROLL for (int i = 0; i < DOWN; ++i)
         UNROLL for (int s = 0; s < SIDES; ++s) sides[i][s] = b(row_at(i), least(first + s * COLUMNS + column, K - 1));
-      substitute<N, ROWS, UNIT>(row, [&](int i, int j) { return a(flip(i), flip(j)); }, scale, sides);
+      substitute<N, ROWS, UNIT, (ROWS * COLUMNS > 32 && K == 1)>(row, [&](int i, int j) { return a(flip(i), flip(j)); }, scale, sides);
       UNROLL for (int i = 0; i < DOWN; ++i)
         UNROLL for (int s = 0; s < SIDES; ++s)
           if (i * ROWS + row < N && first + s * COLUMNS + column < K) x(row_at(i), first + s * COLUMNS + column) = sides[i][s];
@@ -75,9 +92,10 @@ template <class T> struct Mailbox {
 
 // Streams the triangle through the whole grid. A warp owns 32 rows of one system: it takes in each earlier warp's
 // part of x as that arrives, then solves its own diagonal block. Blocks take their work from a counter, so that
-// a warp waits only for warps that have started. The diagonal is not checked.
-template <class T, int N, int K, bool UPPER, bool UNIT, int WARPS, class A, class B, class X>
-DEVICE void solve_grid(i64 items, char* shared, char* scratch, A a, B b, X x, Unused) {
+// a warp waits only for warps that have started. A system's last warp sees all of x, and stores it. A bad pivot
+// sends NaN on to that warp, which only then looks along the diagonal.
+template <class T, int N, int K, bool UPPER, bool UNIT, int WARPS, class A, class B, class X, class Info>
+DEVICE void solve_grid(i64 items, char* shared, char* scratch, A a, B b, X x, Info info) {
   constexpr int STRIPS = ceil_div(N, 32);
   constexpr bool READ_AHEAD = N > 512 && sizeof(T) <= 8;
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
@@ -103,7 +121,9 @@ DEVICE void solve_grid(i64 items, char* shared, char* scratch, A a, B b, X x, Un
   fetch(strip, tile, true);
   UNROLL for (int i = 0; i < 8; ++i) UNROLL for (int c = 0; c < 4; ++c) block[(i * 4 + row) * 33 + c * 8 + column] = tile[i][c];
   __syncwarp();
-  const T scale[1] = {UNIT ? T{} : reciprocal(block[lane * 34])};
+  const T inverse = reciprocal(block[lane * 34]), scale[1] = {is_finite(inverse) ? inverse : not_a_number<T>()};
+  const bool is_last = strip == STRIPS - 1;
+  auto store = [&](int i, T value) { if constexpr (is_used<X>) if (i < N) x(item, flip(i), side) = value; };
 
   if (READ_AHEAD && strip > 0) fetch(0, next, false);
   ROLLED for (int at = 0; at < strip; ++at) {
@@ -115,6 +135,7 @@ DEVICE void solve_grid(i64 items, char* shared, char* scratch, A a, B b, X x, Un
     }
     const int back = strip - at;
     const T solved = (back <= warp ? near + warp * 32 : far)[lane - back * 32].receive();
+    if (is_last) store(at * 32 + lane, solved);
     UNROLL for (int c = 0; c < 4; ++c) {
       const T part = shuffle<32>(solved, c * 8 + column);
       UNROLL for (int i = 0; i < 8; ++i) sum[i] = plus_product(sum[i], tile[i][c], part);
@@ -126,8 +147,16 @@ DEVICE void solve_grid(i64 items, char* shared, char* scratch, A a, B b, X x, Un
     UNROLL for (int i = 0; i < half; ++i) sum[i] = (upper ? sum[i + half] : sum[i]) + exchange(upper ? sum[i] : sum[i + half], half * 4);
   }
   own[0][0] = own[0][0] - sum[0];
-  substitute<32, 32, UNIT>(lane, [&](int i, int j) { return block[i * 33 + j]; }, scale, own);
+  substitute<32, 32, UNIT, true>(lane, [&](int i, int j) { return block[i * 33 + j]; }, scale, own);
   near[threadIdx.x].send(own[0][0]);
   far[lane].send(own[0][0]);
-  if (strip * 32 + lane < N) x(item, flip(strip * 32 + lane), side) = own[0][0];
+  if (!is_last) return;
+
+  store(strip * 32 + lane, own[0][0]);
+  int code = 0;
+  if (!UNIT && __any_sync(WHOLE_WARP, own[0][0] != own[0][0])) {
+    code = first_failure<N>(Team<32>{lane}, [&](int k) { return classify_pivot(k, a(item, k, k), reciprocal(a(item, k, k))); });
+    for (int i = lane; code && i < N; i += 32) store(i, not_a_number<T>());
+  }
+  if constexpr (is_used<Info>) if (lane == 0 && side == 0) info(item) = code;
 }

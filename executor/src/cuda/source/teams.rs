@@ -99,9 +99,9 @@ fn store(scope: &Scope, stage: &Stage, rank: usize) -> String {
 fn copy(context: &Context, teams: &Teams, stage: &Stage) -> String {
     let operand = &stage.operands[0];
     let rank = context.launch.kernel.batch.len() + operand.shape.len();
-    let layout =
-        if let Some(Some(Place::Tile(tile))) = stage.results.first() { Some(&teams.tiles[*tile].layout) } else { None };
-    let (elements, position) = match (layout, &axes(context, stage, rank)[..]) {
+    let tile = if let Some(Some(Place::Tile(tile))) = stage.results.first() { Some(&teams.tiles[*tile]) } else { None };
+    let slots = if tile.is_some_and(|tile| tile.item_stride == 0) { 1 } else { teams.crew_items };
+    let (elements, position) = match (tile.map(|tile| &tile.layout), &axes(context, stage, rank)[..]) {
         (Some(TileLayout::Packed(uplo)), &[slow, fast]) => (
             format!("Triangle<{}, {}>", operand.shape[0], (*uplo == Uplo::Lower) != (slow < fast)),
             in_item(context, stage).counting("e.slow", [slow]).counting("e.fast", [fast]),
@@ -113,14 +113,16 @@ fn copy(context: &Context, teams: &Teams, stage: &Stage) -> String {
     let scope = Scope { context, position, formula: Some(operand) };
     if let (Some(tile), Some((from, index))) = (fetched(stage), operand.as_load()) {
         let (to, from) = (scope.result(tile, rank), scope.element(from, index));
-        return format!("crew.fetch<{elements}>([&](unsigned slot, auto e) {{ {ITEM} start_copy({to}, {from}); }});");
+        return format!(
+            "crew.fetch<{slots}, {elements}>([&](unsigned slot, auto e) {{ {ITEM} start_copy({to}, {from}); }});"
+        );
     }
     // As many elements in flight as 32 registers hold, and fewer of a long formula, whose code is repeated for each.
     let loaded =
         operand.terms.iter().filter(|(_, term)| matches!(term, Term::Load(..))).map(|(dtype, _)| dtype.bytes());
     let ahead = (128 / loaded.sum::<usize>().max(operand.dtype().bytes())).min(128 / operand.terms.len()).clamp(1, 16);
     format!(
-        "crew.copy<{elements}, {ahead}>(\n      [&](unsigned slot, auto e) {{ {ITEM} {} }},\n      {});",
+        "crew.copy<{slots}, {elements}, {ahead}>(\n      [&](unsigned slot, auto e) {{ {ITEM} {} }},\n      {});",
         scope.value(),
         store(&scope, stage, rank)
     )

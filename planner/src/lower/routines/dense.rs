@@ -4,7 +4,7 @@
 
 use super::{Fit, Problem};
 use crate::schedule::{Geometry, Grid};
-use crate::{Action, Gpu, TeamChoice};
+use crate::{Action, Dtype, Gpu, TeamChoice};
 
 /// Registers for addresses, indices and a division, beside a thread's share of the matrix.
 const OTHER_REGISTERS: usize = 40;
@@ -17,18 +17,30 @@ const STREAMED_COLUMNS: usize = 4;
 /// Warps in a block of the streaming solve, each with 32 rows.
 const STREAMING_WARPS: usize = 4;
 
+/// Every thread repeats a step's scalar work and its exchanges, so the smallest team that has the registers is the
+/// fastest. Only the tiniest matrices, which wait on memory, do better with more warps and less in each.
 pub fn threads(problem: &Problem, gpu: &Gpu) -> usize {
     let &Problem { action, m, n, k, items, .. } = problem;
     let (elements, most) = match action {
         Action::Getrf { .. } | Action::Invert => (m * n, 512),
         Action::Potrf => (n * n / 2, 256),
-        Action::Solve { .. } => (n * k.max(n / 2), if k == 1 { 32 } else { 256 }),
+        Action::Solve { .. } if k == 1 => (n * n, 32),
+        Action::Solve { .. } => (n * k.max(n / 2), 256),
         Action::Product => (2 * m * k, 256),
         _ => (n, 32),
     };
-    let mut threads = (elements * problem.words()).div_ceil(72).next_power_of_two();
+    let registers = |threads: usize| match (action, threads) {
+        (Action::Getrf { .. } | Action::Invert, ..4) | (Action::Potrf, ..8) => 36,
+        (Action::Getrf { .. } | Action::Invert, 32..) => 128,
+        (Action::Potrf, _) => 162,
+        _ => 72,
+    };
+    let mut threads = 1;
+    while elements * problem.words() > threads * registers(threads) {
+        threads *= 2;
+    }
     // A batch that leaves multiprocessors idle gets larger teams, which finish an item sooner.
-    while threads * items < 128 * gpu.multiprocessors && threads * 8 <= elements {
+    while threads * items < 128 * gpu.multiprocessors && threads * 8 <= elements && threads < 128 {
         threads *= 2;
     }
     threads.min(most)
@@ -45,7 +57,8 @@ pub fn fit(problem: &Problem, threads: usize, choice: Option<TeamChoice>) -> Opt
         .map(|(_, fit)| fit)
 }
 
-/// A fit to a team of this shape, after a cost that ranks it among the shapes of that many threads.
+/// A fit to a team of this shape, after a cost that ranks it among the shapes of that many threads. Costs count a
+/// step's instructions, with weights that agree with what the example `teams` measures.
 fn shaped(problem: &Problem, rows: usize, columns: usize) -> Option<(usize, Fit)> {
     let &Problem { action, dtype, m, n, k, .. } = problem;
     let (words, down, across) = (problem.words(), m.div_ceil(rows), n.div_ceil(columns));
@@ -56,13 +69,20 @@ fn shaped(problem: &Problem, rows: usize, columns: usize) -> Option<(usize, Fit)
             let published = if rows * columns > 32 { 2 * down * rows * dtype.bytes() + 16 } else { 0 };
             let scratch = published + 2 * m.min(n) * dtype.bytes() + 4 * m;
             let positions = if action == (Action::Getrf { exact: true }) || m != n { down + 8 } else { 0 };
-            let cost = down * across * multiply_add + down * (6 + 3 * words) + across * 2 * words;
+            let updated = if action == Action::Invert { 2 * across } else { across };
+            let (sought, selected) = match rows * columns {
+                ..32 => (4 + if columns > 1 { 2 * words } else { 0 }, down - 1),
+                32 => (4 + if columns > 1 { 2 * words } else { 0 }, 0),
+                _ => (24, 0),
+            };
+            let shared = (selected + if rows > 1 { 2 } else { 0 }) * words;
+            let cost = updated * (2 * down * multiply_add + shared) + 2 * down * sought;
             (cost, (down * across + down + across) * words + positions, scratch)
         }
         Action::Potrf if n <= 256 => {
             let share: usize = (1..=down).map(|slot| (slot * rows).div_ceil(columns).min(across)).sum();
-            let loads = across + if columns > 1 { 3 * down } else { 2 * down };
-            (share * multiply_add + 2 * loads * words, (share + down) * words, n * dtype.real().bytes())
+            let loads = across * words + if columns > 1 { 2 * down * words + 48 } else { 0 };
+            (share * multiply_add + loads, (share + down) * words, n * dtype.real().bytes())
         }
         Action::Solve { .. } if down <= 16 && n <= 256 => {
             let sides = k.div_ceil(columns);
@@ -84,9 +104,15 @@ fn shaped(problem: &Problem, rows: usize, columns: usize) -> Option<(usize, Fit)
     Some((cost, Fit { rows, columns, scratch_bytes, registers: held + OTHER_REGISTERS }))
 }
 
-/// Whether a solve whose triangle is already in memory is faster streamed than staged on chip.
-pub fn streams_better(problem: &Problem) -> bool {
-    matches!(problem.action, Action::Solve { .. }) && problem.n > 64 && problem.k <= STREAMED_COLUMNS
+/// Whether a routine whose operands are already in memory is faster alone than on chip: a long solve streams its
+/// triangle, and a product in double precision gains from cuBLAS's tensor cores.
+pub fn is_better_alone(problem: &Problem) -> bool {
+    let &Problem { action, dtype, m, n, k, .. } = problem;
+    match action {
+        Action::Solve { .. } => n > 64 && k <= STREAMED_COLUMNS,
+        Action::Product => dtype.real() == Dtype::F64 && m.min(n).min(k) >= 48,
+        _ => false,
+    }
 }
 
 pub fn grid(problem: &Problem, _gpu: &Gpu) -> Option<(Grid, usize)> {

@@ -65,9 +65,21 @@ impl Problem {
     pub fn stays_on_chip(graph: &Graph, node: &Node, target: &Target) -> bool {
         let Op::Act(action) = node.op else { return true };
         let problem = Self::of(action, graph, &node.operands);
-        let supplied = matches!(graph.node(under_views(graph, node.operands[0].node)).op, Op::Read(_));
-        let streams = *target != Target::Cpu && supplied && dense::streams_better(&problem);
-        !action.is_routine() || (problem.fits_on_chip(target) && !streams)
+        let is_supplied = |x: &Value| matches!(graph.node(under_views(graph, x.node)).op, Op::Read(_));
+        let supplied = node.operands.iter().take(if action == Action::Product { 2 } else { 1 }).all(is_supplied);
+        let alone = *target != Target::Cpu && supplied && dense::is_better_alone(&problem);
+        !action.is_routine() || (problem.fits_on_chip(target) && !alone)
+    }
+
+    /// Whether a node is left to cuBLAS or cuSOLVER.
+    pub fn goes_to_vendor(graph: &Graph, node: &Node, target: &Target) -> bool {
+        let (&Op::Act(action), Target::Cuda(gpu)) = (&node.op, target) else { return false };
+        !Self::stays_on_chip(graph, node, target) && Self::of(action, graph, &node.operands).grid(gpu).is_none()
+    }
+
+    /// Whether its work is no more than a matrix's size, so that it makes do with any team.
+    pub fn is_light(&self) -> bool {
+        self.action.item_rank() == 1 || (matches!(self.action, Action::Solve { .. }) && self.k == 1)
     }
 
     /// Whether one team can hold an item, with its operands and all its results in tiles.
