@@ -85,6 +85,9 @@ impl Builder<'_> {
     fn save_and_restore(&mut self, local: &[BufferId], before: &mut Graph, after: &mut Graph) {
         for &input in local {
             let Buffer { name, ty, .. } = self.buffers[input.0].clone();
+            if ty.elements() == 0 {
+                continue;
+            }
             let saved = self.temporary(format!("{name} (saved)"), ty);
             let step = self.model.entries.iter().find_map(|entry| carrier(&entry.pass, input)).unwrap_or_default();
             (before.step, after.step) = (step, step);
