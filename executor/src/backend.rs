@@ -24,6 +24,11 @@ pub trait Backend: Send {
     /// Copies into a buffer, after every replay so far.
     fn write(&mut self, buffer: BufferId, bytes: &[u8]) -> Result<(), Error>;
 
+    /// Sets an i32 scalar, after every replay so far, with no allocation and no wait.
+    fn set(&mut self, buffer: BufferId, value: i32) -> Result<(), Error> {
+        self.write(buffer, &value.to_ne_bytes())
+    }
+
     /// Waits for every replay so far, and copies out of a buffer.
     fn read(&mut self, buffer: BufferId, bytes: &mut [u8]) -> Result<(), Error>;
 

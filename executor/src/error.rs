@@ -172,6 +172,14 @@ pub enum Error {
         /// The entry that keeps it.
         keeper: String,
     },
+    /// A replay was to cover more items than the plan has.
+    #[error("the count is {count}, and the plan was prepared for at most {most} items")]
+    Count {
+        /// The items asked for.
+        count: usize,
+        /// The value of the varying size.
+        most: usize,
+    },
     /// A call cannot be made on this run, or with this handle.
     #[error("{0}")]
     Misuse(&'static str),

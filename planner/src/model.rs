@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::graph::{Graph, Value};
-use crate::{Buffer, BufferId};
+use crate::{Buffer, BufferId, Split};
 
 /// An index into a model's or a schedule's steps. A step's number is greater than those of the steps it reads.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -35,6 +35,8 @@ pub struct Model {
     pub steps: Vec<Step>,
     /// The entries.
     pub entries: Vec<Entry>,
+    /// The size whose items are not all computed together, if there is one.
+    pub split: Option<Split>,
 }
 
 /// An input and where its first value comes from.

@@ -79,12 +79,18 @@ impl Machine {
 
     /// Replays `main` once, from the plan's own inputs, over an arena of NaN.
     pub fn run(self, plan: &Plan, options: &Options) -> Outcome {
+        self.run_after(plan, options, Vec::new())
+    }
+
+    /// The same, after writing these bytes to buffers.
+    pub fn run_after(self, plan: &Plan, options: &Options, writes: Vec<(BufferId, Vec<u8>)>) -> Outcome {
         let (schedule, mut source) = (self.schedule(plan, options), plan.prepare(&Device::Cpu).unwrap());
         let main = schedule.programs.iter().position(|program| program.signature.name == "main").unwrap();
         let signature = &schedule.programs[main].signature;
         let inputs = schedule.buffers.iter().enumerate().filter(|(_, buffer)| buffer.home == Home::Input);
         let inputs =
             inputs.map(|(id, buffer)| (BufferId(id), laid_out(buffer, &source.read_array(&buffer.name).unwrap())));
+        let inputs = inputs.chain(writes);
         let results = signature.outputs.iter().chain(&signature.carries);
         let mut results: Vec<_> = results.map(|&id| (id, vec![0; schedule.buffers[id.0].bytes()])).collect();
 

@@ -112,6 +112,17 @@ impl Run {
         Ok(())
     }
 
+    /// As [`Self::set_count`], in the order of the caller's stream. Graphs that hold a [recorded](Self::record) replay
+    /// see the count when they are next launched there.
+    ///
+    /// # Safety
+    /// As for [`cuda::Run::replay_on`].
+    pub unsafe fn set_count_on(&mut self, count: usize, stream: Stream) -> Result<(), Error> {
+        let (buffer, idle) = self.idle(count)?;
+        // SAFETY: the caller promises the same.
+        unsafe { self.cuda()?.set_on(buffer, idle, stream) }
+    }
+
     /// Adds a replay to the graph that the caller is capturing from a stream. Whether the steps that it reads have
     /// been kept is then checked on the device, each time that graph runs.
     ///

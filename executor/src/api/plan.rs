@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use num_complex::Complex64;
-use planner::{Declared, Dtype, Model, Options, PlanError, Settings};
+use planner::{Declared, Division, Dtype, Model, Options, PlanError, Settings};
 
 use super::inputs::Value;
 use super::prebuilt::{self, Prebuilt};
@@ -112,6 +112,15 @@ impl Plan {
     /// Makes the first step that reads or writes a NaN or an infinity a failure.
     pub fn check_numerics(&mut self) -> &mut Self {
         self.settings.check_numerics = true;
+        self
+    }
+
+    /// Lets a replay cover just the first items of a size, as many as [`Run::set_count`](crate::Run::set_count) says.
+    ///
+    /// The size's value is then the most items, and is what its name means in expressions. Steps may treat it as a
+    /// batch axis, reduce over it or contract it. Anything else is an error when the plan is checked.
+    pub fn varying(&mut self, size: &str) -> &mut Self {
+        self.settings.division = Some(Division { size: size.into(), rank: None });
         self
     }
 

@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 
 use planner::schedule::Program;
-use planner::{Buffer, BufferId, Home, Signature, Type, Verified};
+use planner::{Buffer, BufferId, Home, Signature, Split, Type, Verified};
 
 use super::handle::RunId;
 use super::inputs::{Slot, Value};
@@ -66,6 +66,7 @@ pub struct Run {
     pub(super) supplied: Option<BufferId>,
     /// A failure on the CPU that has been polled, and not yet taken.
     pub(super) polled: Option<Failure>,
+    pub(super) split: Option<Split>,
     id: RunId,
     main: Option<usize>,
     sizes: Vec<(String, usize)>,
@@ -102,6 +103,7 @@ impl Run {
             main: schedule.programs.iter().position(|program| program.signature.name == "main"),
             kept: vec![false; schedule.steps.len()],
             sizes: model.sizes,
+            split: model.split,
             gpu: code.map(|(gpu, _)| gpu),
             staging: Vec::new(),
             polled: None,
@@ -197,6 +199,39 @@ impl Run {
         self.copy_array_in(input, array, true).map_err(|error| error.of_input(name, "the caller".into()))?;
         self.mark_written(input);
         Ok(())
+    }
+
+    /// Makes later replays cover the first `count` items of the plan's [varying](crate::Plan::varying) size, with no
+    /// allocation and no wait. The rest keep their values, stay out of reductions, and report no failure.
+    ///
+    /// ```
+    /// use executor::{Array, Device, Plan};
+    ///
+    /// let mut plan = Plan::parse(
+    ///     r#"Plan(
+    ///         sizes: { "walkers": 3 },
+    ///         inputs: { "x": (shape: ["walkers"], default: Value("[1, 2, 4]")) },
+    ///         carry: { "x": "x + sum(x)" },
+    ///     )"#,
+    /// )?;
+    /// let mut run = plan.varying("walkers").prepare(&Device::auto(0))?;
+    /// run.set_count(2)?;
+    /// run.replay()?;
+    /// assert_eq!(run.read_array("x")?, Array::new(&[3], &[4.0, 5.0, 4.0])?);
+    /// # Ok::<(), executor::Error>(())
+    /// ```
+    pub fn set_count(&mut self, count: usize) -> Result<(), Error> {
+        let (buffer, idle) = self.idle(count)?;
+        self.engine.backend().set(buffer, idle)
+    }
+
+    /// The scalar that counts idle items, and its value for this many active ones.
+    pub(super) fn idle(&self, count: usize) -> Result<(BufferId, i32), Error> {
+        let Some(Split { idle: Some(buffer), items, .. }) = self.split else {
+            return Err(Error::Misuse("no size varies: call `varying` on the plan before preparing it"));
+        };
+        let Some(idle) = items.checked_sub(count) else { return Err(Error::Count { count, most: items }) };
+        Ok((buffer, idle as i32))
     }
 
     /// Starts a replay of the entry `main`.

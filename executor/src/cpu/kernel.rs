@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use dense::LANES;
-use planner::schedule::{Formula, Kernel, Launch, Place, Stage};
+use planner::schedule::{Formula, Kernel, Launch, Place, Skip, Stage};
 use planner::{Action, Buffer, Layout, StepId, count};
 use rayon::prelude::*;
 
@@ -72,13 +72,16 @@ pub struct Compiled {
     /// How many groups are worked on at once, each by a team of threads with a frame.
     teams: usize,
     frame_bytes: usize,
+    pub skip: Option<Skip>,
+    batch: Vec<usize>,
     pub needs: Needs,
 }
 
 impl Compiled {
     /// `ranges` is the memory of each buffer.
     pub fn new(launch: &Launch, buffers: &[Buffer], ranges: &[Range<usize>]) -> Self {
-        let kernel = &without_items(&launch.kernel).unwrap_or_else(|| launch.kernel.clone());
+        let merged = without_items(&launch.kernel).filter(|_| launch.skip.is_none());
+        let kernel = merged.as_ref().unwrap_or(&launch.kernel);
         let (batch, lanes) = (&kernel.batch, lanes(kernel));
         let groups = Tiling::new(&(0..batch.len()).rev().collect::<Vec<_>>(), batch, lanes);
         let mut scope = Scope { buffers, ranges, batch, groups, lanes, tiles: Vec::new(), top: 0 };
@@ -104,12 +107,12 @@ impl Compiled {
             Step::Sweep(sweep) => needs.max(Needs { registers: sweep.registers(), ..needs }),
             Step::Call(call) => needs.max(Needs { stack_bytes: call.stack_bytes, ..needs }),
         });
-        Self { steps, groups: scope.groups, teams, frame_bytes, needs }
+        Self { steps, groups: scope.groups, teams, frame_bytes, skip: launch.skip, batch: batch.clone(), needs }
     }
 
-    /// Runs with frames from `frames` bytes into memory.
-    pub fn run(&self, memory: &Memory, frames: usize, workers: &mut [Worker]) {
-        let (size, count) = (self.needs.threads / self.teams, self.groups.count);
+    /// Runs with frames from `frames` bytes into memory. Its last `skipped` items are not needed.
+    pub fn run(&self, memory: &Memory, frames: usize, skipped: usize, workers: &mut [Worker]) {
+        let (size, count) = (self.needs.threads / self.teams, self.groups_needed(skipped));
         if self.teams == 1 {
             return self.run_groups(memory, frames, 0..count, &mut workers[..size]);
         }
@@ -122,6 +125,13 @@ impl Compiled {
                 self.run_groups(memory, frames + team * self.frame_bytes, start..count.min(start + share), workers);
             }
         });
+    }
+
+    fn groups_needed(&self, skipped: usize) -> usize {
+        match &self.batch[..] {
+            [length, rest @ ..] if skipped > 0 => self.groups.reaching(length.saturating_sub(skipped / count(rest))),
+            _ => self.groups.count,
+        }
     }
 
     fn run_groups(&self, memory: &Memory, frame: usize, groups: Range<usize>, workers: &mut [Worker]) {

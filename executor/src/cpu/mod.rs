@@ -20,7 +20,7 @@ pub(crate) use available::available_bytes;
 use evaluator::{Evaluator, REGISTER_BYTES};
 use kernel::{Compiled, Needs, Worker};
 use memory::Memory;
-use planner::schedule::{ALIGNMENT, Part, Schedule};
+use planner::schedule::{ALIGNMENT, Part, Schedule, Skip};
 use planner::{BufferId, Home, Verified};
 
 use crate::Error;
@@ -121,7 +121,10 @@ impl Machine {
                 Part::Launches(ref launches) => {
                     for launch in launches.clone() {
                         let timing = times_us.get_mut(launch).map(|time_us| (time_us, Instant::now()));
-                        kernels[launch].run(&self.memory, self.frames, &mut self.workers);
+                        let skipped = kernels[launch].skip.map_or(0, |Skip { idle, each }| {
+                            each.saturating_mul(bytemuck::pod_read_unaligned::<u32>(self.buffer(idle)) as usize)
+                        });
+                        kernels[launch].run(&self.memory, self.frames, skipped, &mut self.workers);
                         if let Some((time_us, start)) = timing {
                             *time_us += start.elapsed().as_secs_f64() * 1e6;
                         }

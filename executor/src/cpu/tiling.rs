@@ -40,6 +40,13 @@ impl Tiling {
         tiling
     }
 
+    /// How many boxes cover the first `positions` of the slowest axis.
+    pub fn reaching(&self, positions: usize) -> usize {
+        self.cuts
+            .last()
+            .map_or(self.count, |cut| self.count / cut.pieces * positions.div_ceil(cut.extent).min(cut.pieces))
+    }
+
     /// Moves `position` to the corner of a box, and returns how many of its positions exist.
     pub fn seek(&self, mut index: usize, position: &mut [usize]) -> usize {
         self.cuts.iter().fold(1, |size, cut| {

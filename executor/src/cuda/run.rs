@@ -130,6 +130,16 @@ impl Run {
         Ok(self.emit(&cuda, program, stream)?)
     }
 
+    /// Sets an i32 scalar on the caller's stream, behind the run's work so far, with no wait.
+    ///
+    /// # Safety
+    /// As for [`Self::replay_on`].
+    pub unsafe fn set_on(&mut self, buffer: BufferId, value: i32, stream: Stream) -> Result<(), Error> {
+        let (cuda, start) = (self.context.enter()?, self.memory.start(&self.schedule, buffer, size_of::<i32>())?);
+        self.move_to(&cuda, stream)?;
+        Ok(cuda.set(stream, start, value.cast_unsigned())?)
+    }
+
     /// The first failure since status was last taken, without waiting and without clearing it.
     ///
     /// One call asks the device, behind every replay so far, and a later one has the answer. The call after that
@@ -212,6 +222,11 @@ impl Backend for Run {
         let (cuda, stream) = self.at_home()?;
         let start = self.memory.start(&self.schedule, buffer, bytes.len())?;
         Ok(self.staging.upload(&cuda, stream, start, bytes)?)
+    }
+
+    fn set(&mut self, buffer: BufferId, value: i32) -> Result<(), Error> {
+        // SAFETY: the latest stream is the run's own, or one that the caller has vouched for.
+        unsafe { self.set_on(buffer, value, self.latest_stream) }
     }
 
     fn read(&mut self, buffer: BufferId, bytes: &mut [u8]) -> Result<(), Error> {

@@ -174,7 +174,14 @@ impl Builder {
 
     pub fn launch(&mut self, batch: &[usize], tiles: Vec<Type>, stages: Vec<Stage>) {
         let kernel = Kernel { batch: batch.to_vec(), tiles, stages };
-        self.launches.push(Launch { steps: vec![], after: vec![], kernel, engine: Engine::Host, scratch: None });
+        self.launches.push(Launch {
+            steps: vec![],
+            after: vec![],
+            kernel,
+            engine: Engine::Host,
+            scratch: None,
+            skip: None,
+        });
     }
 
     pub fn schedule(&self) -> Verified {

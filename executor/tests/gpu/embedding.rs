@@ -64,6 +64,43 @@ const GAP: f64 = -77.7;
 
 #[test]
 #[ignore = "needs a GPU"]
+fn counts_take_effect_in_stream_order() {
+    let (_shared, caller) = (share_gpu(), Caller::new());
+    let text = r#"Plan(
+        sizes: { "k": 5000 },
+        inputs: { "x": (shape: ["k"], default: Value(0)), "pole": (shape: [], default: Value(4)) },
+        steps: { "lu": Getrf(a: "(x - pole)[:, None, None]") },
+        carry: { "x": "x + 1 + 0 * lu.info" },
+    )"#;
+    let mut run = Plan::parse(text).unwrap().varying("k").prepare(&device()).unwrap();
+    let main = run.entry("main").unwrap();
+    for count in [4000, 0] {
+        run.set_count(count).unwrap();
+        run.replay().unwrap();
+    }
+    run.set_count(3000).unwrap();
+    // SAFETY: the caller outlives the run, and its graph is launched on the stream that has the run's latest work.
+    unsafe {
+        caller.replay(&mut run);
+        caller.0.begin_capture(sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL).unwrap();
+        run.record(main, caller.stream()).unwrap();
+        let graph = caller.0.end_capture(sys::CUgraphInstantiate_flags(0)).unwrap().unwrap();
+        for count in [2000, 1001, 0, 1] {
+            run.set_count_on(count, caller.stream()).unwrap();
+            graph.launch().unwrap();
+        }
+        run.wait().unwrap();
+    }
+    let expected =
+        (0..5000).map(|item| [4000, 3000, 2000, 1001, 1].iter().filter(|&&count| item < count).count() as f64);
+    assert_eq!(values(&mut run, "x"), Vec::from_iter(expected));
+    // Replays in which every block was idle are counted too.
+    let failure = run.take_failure().unwrap().unwrap();
+    assert_eq!((failure.item, failure.replay), (vec![0], 6));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn rebinding_moves_later_replays_only() {
     let (_shared, caller) = (share_gpu(), Caller::new());
     let inputs = [1.0, 2.0, 4.0].map(|scale| caller.upload(&MATRICES.map(|x| scale * x)));

@@ -90,7 +90,14 @@ impl Branches {
             (Kernel { batch: vec![self.items], tiles: vec![], stages }, Vendor { batched: self.batched });
         let bytes = Vendor::BLAS_BYTES + vendor.table_bytes(self.items) + SOLVER_BYTES;
         let scratch = Some(self.in_arena(Type::new(Dtype::Bool, [bytes])));
-        self.launches.push(Launch { steps: vec![], after, kernel, engine: Engine::Vendor(vendor), scratch });
+        self.launches.push(Launch {
+            steps: vec![],
+            after,
+            kernel,
+            engine: Engine::Vendor(vendor),
+            scratch,
+            skip: None,
+        });
     }
 
     fn product(&mut self, [m, n, k]: [usize; 3], stored @ [a, b, c]: [Stored; 3]) {

@@ -185,7 +185,9 @@ impl Builder<'_> {
 
     /// `a` and `b` as a batch of matrix products, if they make one with several rows, columns and terms.
     fn product(&mut self, plan: &Contraction, a: &Labelled, b: &Labelled, kept: &[usize]) -> Option<Labelled> {
-        let inner: Vec<usize> = a.labels.iter().copied().filter(|label| !kept.contains(label)).collect();
+        let mut inner: Vec<usize> = a.labels.iter().copied().filter(|label| !kept.contains(label)).collect();
+        // A marked size is outermost wherever axes merge, so that each of its items stays in one piece.
+        inner.sort_by_key(|&label| !self.scope.is_marked(plan.lengths[label]));
         let k = count(&plan.shape(&inner));
         if k <= 1 || k > limits::LENGTH || !self.graph.dtype(a.value).is_float() {
             return None;
@@ -204,6 +206,7 @@ impl Builder<'_> {
         while let Some(label) = before(kept, columns[0])
             && before(&right.labels, columns[0]) == Some(label)
             && free(left, label)
+            && !self.scope.is_marked(plan.lengths[columns[0]])
             && count(&plan.shape(&columns)).saturating_mul(plan.lengths[label]) <= limits::LENGTH
         {
             columns.insert(0, label);

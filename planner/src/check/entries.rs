@@ -11,17 +11,39 @@ use super::step::{Factor, Outcome};
 use super::term::{Term, lengths};
 use super::{Settings, inputs, layouts};
 use crate::graph::{Node, Op, Value};
-use crate::syntax::{self, At, Checked, Document, Operand, Text, limits, offer, refuse};
-use crate::{BufferId, Dtype, Entry, Function, Home, Model, Pass, Repeat, Signature, Step, StepId, Type, info};
+use crate::split::{self, Coupling, Mark};
+use crate::syntax::{self, At, Checked, Document, Fault, Operand, Span, Text, limits, offer, refuse};
+use crate::{
+    BufferId, Division, Dtype, Entry, Function, Home, Model, Pass, Repeat, Signature, Step, StepId, Type, info,
+};
 
 type Outcomes = HashMap<usize, Rc<Outcome>>;
 
 pub fn model(plan: &Document, settings: &Settings) -> Checked<Model> {
     let mut ledger = Ledger::default();
     let mut scope = Scope::new(plan, settings, &mut ledger)?;
-    let inputs = inputs::declare(&mut scope, &mut ledger)?;
-    let mut survey = Builder::new(&scope, &mut ledger, Context::Survey);
-    (0..scope.steps.len()).try_for_each(|step| survey.step(step))?;
+    let mut model = assemble(&mut scope, ledger)?;
+    if let Some(division) = &settings.division {
+        model = divided(&mut scope, model, division)?;
+    }
+    let carried = model.entries.iter().flat_map(|entry| entry.signature.carries.iter().copied()).collect();
+    let mut ledger = Ledger::default();
+    ledger.buffers = model.buffers;
+    let overwrites = layouts::apply(&scope, &mut ledger, &carried)?;
+    Ok(Model { buffers: ledger.buffers, overwrites, ..model })
+}
+
+/// The model with dense layouts.
+fn assemble(scope: &mut Scope<'_>, mut ledger: Ledger) -> Checked<Model> {
+    let inputs = inputs::declare(scope, &mut ledger)?;
+    let (scope, plan) = (&*scope, scope.plan);
+    let mut survey = Builder::new(scope, &mut ledger, Context::Survey);
+    for (step, declared) in scope.steps.iter().enumerate() {
+        let what = || format!("step `{}`", declared.name.text);
+        survey
+            .step(step)
+            .map_err(|fault| if scope.marked.is_some() { coupling(scope, what(), fault.span) } else { fault })?;
+    }
     let surveyed = survey.outcomes;
     if plan.entries.is_empty() {
         refuse!("the plan does nothing: it has no `outputs`, `carry` or `entries`");
@@ -32,13 +54,41 @@ pub fn model(plan: &Document, settings: &Settings) -> Checked<Model> {
         definite: matches!(surveyed[&step].factor, Some(Factor::Cholesky(_))),
     });
     let mut assembly =
-        Assembly { scope: &scope, steps: steps.collect(), surveyed, outputs: HashMap::new(), kept: HashMap::new() };
-    let mut entries = assembly.entries(&mut ledger)?;
+        Assembly { scope, steps: steps.collect(), surveyed, outputs: HashMap::new(), kept: HashMap::new() };
+    let mut entries = assembly.entries(&mut ledger).map_err(|fault| match (scope.marked, assembly.steps.last()) {
+        (Some(_), Some(step)) => coupling(scope, format!("step `{}`", step.name), fault.span),
+        _ => fault,
+    })?;
     assembly.store_kept(&ledger, &mut entries);
-    let carried = entries.iter().flat_map(|entry| entry.signature.carries.iter().copied()).collect();
-    let overwrites = layouts::apply(&scope, &mut ledger, &carried)?;
     let sizes = plan.sizes.iter().zip(&scope.sizes).map(|((name, _), size)| (name.text.clone(), size.length)).collect();
-    Ok(Model { sizes, buffers: ledger.buffers, inputs, overwrites, steps: assembly.steps, entries })
+    let (buffers, steps) = (ledger.buffers, assembly.steps);
+    Ok(Model { sizes, buffers, inputs, overwrites: Vec::new(), steps, entries, split: None })
+}
+
+/// Checks a sound plan again with one size marked. Whatever fails now has relied on that size's length.
+fn divided<'a>(scope: &mut Scope<'a>, whole: Model, division: &'a Division) -> Checked<Model> {
+    let items = scope.sizes[scope.size(&division.size)?].length;
+    let mark = Mark::new(&whole, items);
+    scope.marked = Some((&division.size, mark));
+    scope.inputs.clear();
+    let mut model = Model { inputs: whole.inputs, ..assemble(scope, Ledger::default())? };
+    split::apply(&mut model, division, mark, items).map_err(|found| match found {
+        Coupling::Step(StepId(step)) => {
+            coupling(scope, format!("step `{}`", model.steps[step].name), scope.steps.get(step).map(|it| it.name.span))
+        }
+        Coupling::Buffer(buffer) => coupling(scope, format!("`{}`", model.buffers[buffer.0].name), None),
+    })?;
+    scope.marked = None;
+    Ok(model)
+}
+
+fn coupling(scope: &Scope<'_>, what: String, span: Option<Span>) -> Fault {
+    let size = scope.marked.map_or("", |(name, _)| name);
+    let message = format!(
+        "{what} ties the items of `{size}` to each other, or to an axis not declared as `{size}`; a size that varies \
+         or is sharded can only be a batch axis, or be reduced or contracted"
+    );
+    Fault { span, message }
 }
 
 struct Assembly<'a> {
@@ -94,7 +144,9 @@ impl<'a> Assembly<'a> {
                 [&repeat.condition, &repeat.at_most].into_iter().flatten().next().map_or(entry.span, |it| it.span);
             refuse!(span => "`repeat` takes either `times`, or `while` and `at_most`")
         };
-        let passes = Builder::over_sizes(self.scope, ledger).length(limit.tree()?)?.length;
+        let mut sizes = Builder::over_sizes(self.scope, ledger);
+        sizes.length(limit.tree()?)?;
+        let passes = sizes.integer(limit.tree()?)? as usize;
         if passes == 0 {
             refuse!(limit.span => "a loop makes at least 1 pass, and this is 0");
         }

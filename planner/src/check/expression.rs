@@ -77,7 +77,7 @@ impl Builder<'_> {
     /// The length of an axis, which takes the name of a size that stands alone.
     pub fn length(&mut self, expr: &Expr) -> Checked<Axis> {
         if let Some(Meaning::Size(size)) = expr.name().and_then(|name| self.scope.meaning(name)) {
-            return Ok(self.scope.sizes[size].clone());
+            return Ok(self.scope.axis(size));
         }
         let integer = self.integer(expr)?;
         match usize::try_from(integer) {

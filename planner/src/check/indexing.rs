@@ -185,6 +185,10 @@ impl Builder<'_> {
                 }
             }
         }
+        let is_whole = |(pick, axis): (&Pick, &Axis)| matches!(*pick, Pick::Range { axis: taken, start: 0, step: 1 } if part.axes[taken] == *axis);
+        if !part.picks.iter().zip(&x.axes).filter(|(_, axis)| self.scope.is_marked(axis.length)).all(is_whole) {
+            refuse!("this picks among items that are computed apart");
+        }
         Ok(part)
     }
 

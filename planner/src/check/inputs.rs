@@ -16,7 +16,7 @@ pub fn declare(scope: &mut Scope<'_>, ledger: &mut Ledger) -> Checked<Vec<Input>
         let axes: Vec<Axis> = input.shape.iter().map(|axis| sizes.length(axis.tree()?)).collect::<Checked<_>>()?;
         let ty = Type::new(dtype, lengths(&axes));
         within_limits(&ty).at(name.span)?;
-        let default = match &input.default {
+        let default = match input.default.as_ref().filter(|_| scope.marked.is_none()) {
             None => None,
             Some(syntax::Initial::Normal { seed }) => Some(Initial::Normal(*seed)),
             Some(syntax::Initial::Uniform { seed }) => Some(Initial::Uniform(*seed)),
@@ -60,5 +60,6 @@ fn computed(
         overwrites: Vec::new(),
         steps: vec![Step { name: format!("default of {name}"), batch: Vec::new(), definite: false }],
         entries: vec![Entry { signature, pass: Pass::Compute(builder.graph), repeat: None }],
+        split: None,
     })
 }

@@ -30,7 +30,7 @@ use std::sync::Arc;
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 
 use crate::syntax::{self, Document, Fault, limits};
-use crate::{Dtype, Model};
+use crate::{Division, Dtype, Model};
 
 /// A plan that has been parsed, with its sizes still open.
 #[derive(Clone, Debug)]
@@ -50,6 +50,8 @@ pub struct Settings {
     pub check_numerics: bool,
     /// Whether to make every float double precision and every layout dense, for a reference result.
     pub double: bool,
+    /// A size whose items are not all computed together.
+    pub division: Option<Division>,
 }
 
 /// An input as declared, for inferring sizes from the arrays that a user supplies.

@@ -7,6 +7,7 @@ use super::builder::{Builder, Ledger};
 use super::order::ordered;
 use super::term::Axis;
 use crate::Dtype;
+use crate::split::Mark;
 use crate::syntax::{At, Checked, Document, Operand, Operation, Span, Text, limits, listed, offer, refuse};
 
 /// What a name stands for. Sizes and inputs are numbered as written, and steps after the steps they read.
@@ -37,6 +38,8 @@ pub struct Scope<'a> {
     /// The dtype of inputs that name none.
     pub dtype: Dtype,
     pub sizes: Vec<Axis>,
+    /// The name of a size whose axes have another length than its value, and that length.
+    pub marked: Option<(&'a str, Mark)>,
     pub inputs: Vec<(Dtype, Vec<Axis>)>,
     pub steps: Vec<StepScope<'a>>,
 }
@@ -45,7 +48,16 @@ impl<'a> Scope<'a> {
     /// Everything but the types of the inputs.
     pub fn new(plan: &'a Document, settings: &'a Settings, ledger: &mut Ledger) -> Checked<Self> {
         let (names, sizes) = (names(plan)?, vec![Axis::from(0); plan.sizes.len()]);
-        let mut scope = Self { plan, settings, names, dtype: Dtype::F64, sizes, inputs: Vec::new(), steps: Vec::new() };
+        let mut scope = Self {
+            plan,
+            settings,
+            names,
+            dtype: Dtype::F64,
+            sizes,
+            marked: None,
+            inputs: Vec::new(),
+            steps: Vec::new(),
+        };
         if let Some(name) = &plan.dtype {
             scope.dtype = scope.dtype_named(&name.text).at(name.span)?;
         }
@@ -62,6 +74,25 @@ impl<'a> Scope<'a> {
 
     pub fn meaning(&self, name: &str) -> Option<Meaning> {
         self.names.get(name).copied()
+    }
+
+    /// An axis that is declared as a size.
+    pub fn axis(&self, size: usize) -> Axis {
+        let (axis, marked) = (&self.sizes[size], self.marked);
+        let mark = marked.filter(|(name, _)| axis.size.as_deref() == Some(name));
+        Axis { length: mark.map_or(axis.length, |(_, mark)| mark.0), ..axis.clone() }
+    }
+
+    /// Whether a length is that of the marked size, alone or merged with others.
+    pub fn is_marked(&self, length: usize) -> bool {
+        self.marked.is_some_and(|(_, mark)| mark.is_in(length))
+    }
+
+    pub fn size(&self, name: &str) -> Checked<usize> {
+        let Some(Meaning::Size(size)) = self.meaning(name) else {
+            refuse!("the plan has no size named `{name}`{}", self.offer(name, |it| matches!(it, Meaning::Size(_))))
+        };
+        Ok(size)
     }
 
     /// Offers the nearest name among those whose meaning is `wanted`.
@@ -134,10 +165,7 @@ impl<'a> Scope<'a> {
 
     fn evaluate_sizes(&mut self, ledger: &mut Ledger) -> Checked<()> {
         let sizes = &self.plan.sizes;
-        let is_size = |meaning| matches!(meaning, Meaning::Size(_));
-        if let Some(name) = self.settings.sizes.keys().find(|name| !self.meaning(name).is_some_and(is_size)) {
-            refuse!("the plan has no size named `{name}`{}", self.offer(name, is_size));
-        }
+        self.settings.sizes.keys().try_for_each(|name| self.size(name).map(drop))?;
         let size = |meaning, _: Option<&str>| if let Meaning::Size(size) = meaning { Some(size) } else { None };
         let needs: Vec<_> = sizes.iter().map(|(_, value)| self.mentioned([value], size)).collect::<Checked<_>>()?;
         for size in ordered(sizes, &needs)? {

@@ -52,7 +52,7 @@ impl<'a> Assembler<'a> {
             },
         };
         let steps: BTreeSet<_> = group.tasks.iter().flat_map(|&task| &self.tasks[task].steps).copied().collect();
-        Some(Launch { steps: steps.into_iter().collect(), after: Vec::new(), kernel, engine, scratch })
+        Some(Launch { steps: steps.into_iter().collect(), after: Vec::new(), kernel, engine, scratch, skip: None })
     }
 
     /// With `for_teams`, routines touch memory through tiles, which a whole crew copies in and out.

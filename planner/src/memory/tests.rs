@@ -57,7 +57,14 @@ impl Sketch {
         let stage = Stage { action: Action::Copy, operands, results: vec![Some(Place::Buffer(result))], window: None };
         let kernel =
             Kernel { batch: self.0.buffers[result.0].ty.shape.clone(), tiles: Vec::new(), stages: vec![stage] };
-        let launch = Launch { steps: vec![StepId(0)], after: Vec::new(), kernel, engine: Engine::Host, scratch: None };
+        let launch = Launch {
+            steps: vec![StepId(0)],
+            after: Vec::new(),
+            kernel,
+            engine: Engine::Host,
+            scratch: None,
+            skip: None,
+        };
         self.0.programs[0].launches.push(launch);
     }
 

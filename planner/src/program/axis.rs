@@ -29,6 +29,11 @@ pub struct Axis<'a> {
 }
 
 impl<'a> Axis<'a> {
+    /// An axis that has not been followed yet, which is enough for [`Self::cuts`].
+    pub fn new(graph: &'a Graph, items: usize) -> Self {
+        Self { graph, items, roles: Vec::new() }
+    }
+
     /// Follows `axis` of `seed`, unless the node that makes it needs all of that axis.
     pub fn follow(graph: &'a Graph, seed: Value, axis: usize, items: usize) -> Option<Self> {
         let mut this = Self { graph, items, roles: vec![Role::Apart; graph.ids().len()] };
@@ -63,6 +68,7 @@ impl<'a> Axis<'a> {
         match op {
             Op::Map(_) => {}
             Op::Act(action) if axis + action.item_rank() < source.len() => {}
+            Op::Getri if axis + 2 < source.len() => {}
             Op::Act(Action::Product) => cuts[usize::from(axis + 2 == shape.len())] = None,
             Op::Reshape => {
                 let outer = count(&shape[..axis]);

@@ -4,18 +4,21 @@ mod axis;
 mod budget;
 mod chunks;
 mod entry;
+mod idle;
 mod passes;
 mod sequence;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use axis::Axis;
 use entry::Builder;
+pub(crate) use passes::{extract, frontier};
 use sequence::{append, depth};
 
 use crate::memory;
 use crate::schedule::{Memory, Program, Schedule};
 use crate::verify::{DEEPEST_LOOPS, LARGEST};
-use crate::{Model, Options, Pass, ScheduleError, Target, Verified, verify};
+use crate::{Model, Options, Pass, ScheduleError, Split, Target, Verified, verify};
 
 /// The most launches that all the `run` lists of a plan may unroll to.
 const MOST_UNROLLED: usize = 100_000;
@@ -66,11 +69,15 @@ pub fn schedule(model: &Model, target: &Target, options: &Options) -> Result<Ver
         memory: total,
     };
     memory::drop_unused(&mut schedule, model.buffers.len());
+    if let Some(split @ &Split { idle: Some(idle), .. }) = model.split.as_ref() {
+        let idle = idle::Idle { split, buffers: &schedule.buffers, idle };
+        schedule.programs.iter_mut().for_each(|program| idle.leave_out(program));
+    }
     Ok(verify(schedule)?)
 }
 
 /// The entries, each after those that it runs.
-fn callees_first(model: &Model) -> Vec<usize> {
+pub(crate) fn callees_first(model: &Model) -> Vec<usize> {
     let mut calls = petgraph::Graph::<(), ()>::new();
     let nodes: Vec<_> = model.entries.iter().map(|_| calls.add_node(())).collect();
     for (entry, &caller) in model.entries.iter().zip(&nodes) {

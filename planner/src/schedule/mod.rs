@@ -88,6 +88,17 @@ pub struct Launch {
     pub engine: Engine,
     /// Workspace of the engine's own: a buffer of bytes in the arena, with anything in it at first.
     pub scratch: Option<BufferId>,
+    /// Items that it need not compute. It may all the same.
+    pub skip: Option<Skip>,
+}
+
+/// The last `idle × each` items of a kernel, in row-major order, whose results change nothing that matters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Skip {
+    /// An i32 scalar of state, which no launch writes.
+    pub idle: BufferId,
+    /// A multiple of the items that share a position on the batch's first axis.
+    pub each: usize,
 }
 
 impl Launch {

@@ -2,7 +2,7 @@
 
 use super::{Checked, Unsound, buffer, is_one_to_one};
 use crate::schedule::{Engine, Geometry, Kernel, Launch, Place, Schedule, Teams, TileLayout, TilePlacement, Vendor};
-use crate::{Action, Buffer, Gpu, Home, Layout, Target, Type};
+use crate::{Action, Buffer, Dtype, Gpu, Home, Layout, Target, Type};
 
 const WARP: usize = 32;
 const MOST_THREADS: usize = 1024;
@@ -15,6 +15,11 @@ pub fn check(schedule: &Schedule, launch: &Launch) -> Checked {
         let mut results = kernel.stages.iter().flat_map(|stage| &stage.results);
         let shared = launch.reads().contains(&scratch) || results.any(|result| *result == Some(Place::Buffer(scratch)));
         require!(!shared, "its scratch is also an operand or a result");
+    }
+    if let Some(skip) = launch.skip {
+        let Buffer { ty, home, .. } = buffer(schedule, skip.idle)?;
+        require!(*ty == Type::new(Dtype::I32, []) && *home == Home::State, "it counts idle items in no i32 of state");
+        require!(!kernel.batch.is_empty() && skip.each <= kernel.items(), "it skips items that it does not have");
     }
     if matches!(launch.engine, Engine::Grid(_) | Engine::Vendor(_)) {
         require!(kernel.stages.len() == 1 && kernel.tiles.is_empty(), "its engine takes one stage and no tile");

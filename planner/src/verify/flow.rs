@@ -6,8 +6,8 @@ use std::ops::Range;
 use fixedbitset::FixedBitSet;
 
 use super::{Aliases, Checked, DEEPEST_LOOPS, LONGEST_PART, buffer, engine, items, kernel, within};
-use crate::schedule::{Formula, Launch, Part, Program, Schedule};
-use crate::{BufferId, Dtype, Home, Type, Variable};
+use crate::schedule::{Formula, Launch, Part, Place, Program, Schedule};
+use crate::{Action, BufferId, Dtype, Home, Type, Variable};
 
 /// Checks every launch of a program, and how they follow each other.
 pub fn check(schedule: &Schedule, program: &Program, aliases: &Aliases) -> Checked {
@@ -166,7 +166,14 @@ impl Flow<'_> {
         }
         for stage in &launch.kernel.stages {
             let loads = stage.operands.iter().filter(|operand| !operand.shape.contains(&0)).flat_map(Formula::loads);
-            loads.filter_map(|(place, _)| place.buffer()).try_for_each(|id| self.read(id))?;
+            // An output always holds something, and a copy may put that back to leave elements as they were.
+            let is_put_back = |id: BufferId| {
+                self.schedule.buffers[id.0].home == Home::Output
+                    && stage.action == Action::Copy
+                    && stage.results == [Some(Place::Buffer(id))]
+            };
+            let loads: Vec<_> = loads.filter_map(|(place, _)| place.buffer()).filter(|&id| !is_put_back(id)).collect();
+            loads.into_iter().try_for_each(|id| self.read(id))?;
             for id in stage.results.iter().flatten().filter_map(|place| place.buffer()) {
                 let mut parts = stage.window.iter().flatten().flat_map(|index| &index.parts);
                 if parts.any(|part| matches!(part.0, Variable::Dynamic(_))) {

@@ -68,7 +68,7 @@ fn on_gpu() -> Schedule {
     };
     let launch = |tiles, stages, engine, scratch| {
         let kernel = Kernel { batch: vec![4], tiles, stages };
-        Launch { steps: vec![StepId(0)], after: Vec::new(), kernel, engine, scratch }
+        Launch { steps: vec![StepId(0)], after: Vec::new(), kernel, engine, scratch, skip: None }
     };
     let teams = Teams {
         geometry: Geometry { blocks: 1, threads: 32, shared_bytes: 2048, resident_blocks: 1, cooperative: false },

@@ -6,3 +6,4 @@ mod random;
 mod routines;
 mod spectral;
 mod spills;
+mod varying;

@@ -48,6 +48,11 @@ impl Current {
         if bytes == 0 { Ok(()) } else { unsafe { driver!(cuMemsetD8Async(address, value, bytes, stream.handle())) } }
     }
 
+    pub fn set(&self, stream: Stream, address: u64, value: u32) -> Result<(), CudaError> {
+        // SAFETY: only device memory is touched.
+        unsafe { driver!(cuMemsetD32Async(address, value, 1, stream.handle())) }
+    }
+
     /// Copies to the device behind a stream's work, and waits.
     pub fn upload(&self, stream: Stream, to: u64, from: &[u8]) -> Result<(), CudaError> {
         if !from.is_empty() {

@@ -11,7 +11,7 @@ mod teams;
 
 use std::collections::BTreeSet;
 
-use planner::schedule::{Engine, Launch, Schedule};
+use planner::schedule::{Engine, Launch, Schedule, Skip, Teams};
 use planner::{BufferId, Dtype};
 
 /// The text of one kernel, with every header that it needs pasted in.
@@ -52,7 +52,7 @@ pub fn generate(schedule: &Schedule, launch: &Launch, ends_replay: bool) -> Sour
     let parameters = parameters(launch);
     let context = Context { schedule, launch, parameters: &parameters };
     let (geometry, body) = match &launch.engine {
-        Engine::Teams(teams) => (teams.geometry, teams::body(&context, teams)),
+        Engine::Teams(teams) => (teams.geometry, context.unless_idle(teams, teams::body(&context, teams))),
         Engine::Grid(grid) => (grid.geometry, grid::body(&context, grid)),
         Engine::Host | Engine::Vendor(_) => panic!("only generated kernels have source"),
     };
@@ -80,7 +80,13 @@ fn parameters(launch: &Launch) -> Vec<BufferId> {
         loads.chain(stage.results.iter().flatten().copied())
     });
     let mut seen = BTreeSet::new();
-    places.filter_map(|place| place.buffer()).chain(launch.scratch).filter(|&buffer| seen.insert(buffer)).collect()
+    let idle = launch.skip.map(|skip| skip.idle);
+    places
+        .filter_map(|place| place.buffer())
+        .chain(launch.scratch)
+        .chain(idle)
+        .filter(|&buffer| seen.insert(buffer))
+        .collect()
 }
 
 fn name(schedule: &Schedule, launch: &Launch) -> String {
@@ -104,6 +110,14 @@ impl Context<'_> {
     /// The name of a buffer's pointer.
     fn pointer(&self, buffer: BufferId) -> String {
         format!("b{}", self.parameters.iter().take_while(|&&parameter| parameter != buffer).count())
+    }
+
+    /// A body that blocks skip if their first item is idle. They do not return, since they may have a replay to end.
+    fn unless_idle(&self, teams: &Teams, body: String) -> String {
+        let Some(Skip { idle, each }) = self.launch.skip else { return body };
+        let (idle, items) = (self.pointer(idle), self.launch.kernel.items());
+        let block_items = teams.geometry.threads / teams.threads.max(32) * teams.crew_items;
+        format!("  if (u64(blockIdx.x) * {block_items} + u64(*{idle}) * {each} < {items}) {{\n{body}  }}\n")
     }
 
     /// The type that numbers items. Dividing 32 bits is much cheaper, and crews look a little past the last item.
