@@ -73,12 +73,12 @@ fn teams(schedule: &Schedule) -> Option<&Teams> {
         .find_map(|launch| if let Engine::Teams(teams) = &launch.engine { Some(teams) } else { None })
 }
 
-/// The rule's schedule, then those with teams from an eighth to twice its size.
+/// The rule's schedule, then those with teams from half to twice its size.
 fn variants(plan: &Plan, gpu: &Gpu) -> Result<Vec<Verified>> {
     let model = plan.model()?;
     let mut schedules = vec![gpu.schedule(&model, &Options::default())?];
     let threads = teams(&schedules[0]).ok_or("the case has no team")?.threads;
-    for threads in (0..=10).map(|power| 1 << power).filter(|other| (threads / 8..=threads * 2).contains(other)) {
+    for threads in (0..=10).map(|power| 1 << power).filter(|other| (threads / 2..=threads * 2).contains(other)) {
         for rows in (0..=5).map(|power| 1 << power).filter(|&rows| rows <= threads && rows * rows * 2 >= threads) {
             let team = Some(TeamChoice { rows, columns: threads / rows });
             let schedule = gpu.schedule(&model, &Options { team, ..Options::default() })?;

@@ -83,10 +83,13 @@ template <class T> struct Mailbox {
     words[0] = ~to_bits(x == x ? real_part(x) : not_a_number<Real<T>>());
     if constexpr (is_complex<T>) words[1] = ~to_bits(x == x ? x.im : not_a_number<Real<T>>());
   }
+  // Each lane of a warp waits at its own mailbox, and all go on together.
   DEVICE T receive() const {
-    Word re, im;
-    while (re = words[0], im = is_complex<T> ? words[is_complex<T>] : re, !re || !im) let_others_run();
-    if constexpr (is_complex<T>) return {from_bits(~re), from_bits(~im)}; else return from_bits(~re);
+    for (;; let_others_run()) {
+      const Word re = words[0], im = is_complex<T> ? Word(words[is_complex<T>]) : re;
+      if (__any_sync(WHOLE_WARP, !re || !im)) continue;
+      if constexpr (is_complex<T>) return {from_bits(~re), from_bits(~im)}; else return from_bits(~re);
+    }
   }
 };
 
@@ -104,20 +107,22 @@ DEVICE void solve_grid(i64 items, char* shared, char* scratch, A a, B b, X x, In
   if (threadIdx.x == 0) *(unsigned*)shared = atomicAdd((unsigned*)scratch, 1u);
   near[threadIdx.x].clear();
   __syncthreads();
-  const i64 work = i64(*(unsigned*)shared) * WARPS + warp, item = work / STRIPS / K;
+  // The shuffle shows the compiler that a whole warp takes each branch together.
+  const i64 work = shuffle<32>(i64(*(unsigned*)shared) * WARPS + warp, 0), item = work / STRIPS / K;
   const int strip = work % STRIPS, side = work / STRIPS % K;
   if (item >= items) return;
   Mailbox<T>* const far = (Mailbox<T>*)(scratch + 16) + work * 32;
-  auto flip = [](int i) { return UPPER ? N - 1 - least(i, N - 1) : least(i, N - 1); };
+  auto flip = [](int i) { return UPPER ? N - 1 - i : i; };
+  auto own_at = [&](int i) { return flip(N % 32 ? least(strip * 32 + i, N - 1) : strip * 32 + i); };
 
   // Lanes cover 4 rows by 8 columns, which fills whole sectors whichever way the matrix is stored.
   const int row = lane % 4, column = lane / 4;
   auto fetch = [&](int at, T (&tile)[8][4], bool diagonal) {
     UNROLL for (int i = 0; i < 8; ++i) UNROLL for (int c = 0; c < 4; ++c)
-      tile[i][c] = !diagonal || c * 8 + column <= i * 4 + row ? a(item, flip(strip * 32 + i * 4 + row), flip(at * 32 + c * 8 + column)) : T{};
+      tile[i][c] = !diagonal || c * 8 + column <= i * 4 + row ? a(item, own_at(i * 4 + row), diagonal ? own_at(c * 8 + column) : flip(at * 32 + c * 8 + column)) : T{};
   };
   T tile[8][4], next[8][4], sum[8] = {};
-  T own[1][1] = {{b(item, flip(strip * 32 + lane), side)}};
+  T own[1][1] = {{b(item, own_at(lane), side)}};
   fetch(strip, tile, true);
   UNROLL for (int i = 0; i < 8; ++i) UNROLL for (int c = 0; c < 4; ++c) block[(i * 4 + row) * 33 + c * 8 + column] = tile[i][c];
   __syncwarp();

@@ -30,7 +30,8 @@ pub fn threads(problem: &Problem, gpu: &Gpu) -> usize {
         _ => (n, 32),
     };
     let registers = |threads: usize| match (action, threads) {
-        (Action::Getrf { .. } | Action::Invert, ..4) | (Action::Potrf, ..8) => 36,
+        (Action::Potrf, ..4) => 18,
+        (_, ..4) | (Action::Potrf, ..8) => 36,
         (Action::Getrf { .. } | Action::Invert, 32..) => 128,
         (Action::Potrf, _) => 162,
         _ => 72,
@@ -82,7 +83,7 @@ fn shaped(problem: &Problem, rows: usize, columns: usize) -> Option<(usize, Fit)
         Action::Potrf if n <= 256 => {
             let share: usize = (1..=down).map(|slot| (slot * rows).div_ceil(columns).min(across)).sum();
             let loads = across * words + if columns > 1 { 2 * down * words + 48 } else { 0 };
-            (share * multiply_add + loads, (share + down) * words, n * dtype.real().bytes())
+            (share * multiply_add + loads, (share + down + multiply_add) * words, n * dtype.real().bytes())
         }
         Action::Solve { .. } if down <= 16 && n <= 256 => {
             let sides = k.div_ceil(columns);
