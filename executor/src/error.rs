@@ -180,6 +180,9 @@ pub enum Error {
         /// The value of the varying size.
         most: usize,
     },
+    /// Another rank of the MPI job has failed.
+    #[error("rank {0} has failed")]
+    Peer(usize),
     /// A call cannot be made on this run, or with this handle.
     #[error("{0}")]
     Misuse(&'static str),

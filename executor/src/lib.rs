@@ -34,6 +34,8 @@ pub mod cuda;
 mod error;
 #[cfg(feature = "files")]
 pub mod files;
+#[cfg(feature = "mpi")]
+pub mod mpi;
 mod pages;
 
 pub use api::*;

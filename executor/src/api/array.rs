@@ -11,7 +11,7 @@ use rayon::prelude::*;
 use crate::Error;
 
 /// Elements are converted, and random ones seeded, in blocks of this many.
-const BLOCK: usize = 1024;
+pub(super) const BLOCK: usize = 1024;
 
 mod sealed {
     /// Lends a slice as bytes to be overwritten.

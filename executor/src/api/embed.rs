@@ -10,6 +10,8 @@ use crate::cuda::{self, Binding, Stream, Supplied};
 use crate::{Compiled, Entry, Error, Failure, Handle, Run};
 
 const NOT_ON_GPU: Error = Error::Misuse("device memory and streams need a GPU, and this plan runs on the CPU");
+#[cfg(feature = "mpi")]
+const SHARDED: Error = Error::Misuse("a sharded run takes no memory or streams of the caller's");
 
 /// An input or output with the caller's memory for it, for [`Run::bind`].
 #[derive(Clone, Debug)]
@@ -57,6 +59,8 @@ impl Run {
         match &mut self.engine {
             Engine::Cuda(run) => Ok(run),
             Engine::Cpu(_) => Err(NOT_ON_GPU),
+            #[cfg(feature = "mpi")]
+            Engine::Sharded(_) => Err(SHARDED),
         }
     }
 

@@ -7,8 +7,9 @@ use num_complex::Complex64;
 use planner::schedule::Program;
 use planner::{BufferId, Home, Initial, Options, Signature, StepId, Target, Type};
 
+use super::part::part_of;
 use super::{Entry, Run, random};
-use crate::{Array, Error, Source, cpu};
+use crate::{Array, Error, Part, Source, cpu};
 
 /// Where the contents of an input or an output come from.
 #[derive(Clone, Debug)]
@@ -54,14 +55,17 @@ impl Value {
         }
     }
 
-    /// The array that it stands for, if it is not already in place.
-    fn make(&self, ty: &Type) -> Result<Option<Cow<'_, Array>>, Error> {
+    /// The array that it stands for, if it is not already in place. With a `part`, `ty` is that part's.
+    fn make(&self, ty: &Type, part: Option<&Part>) -> Result<Option<Cow<'_, Array>>, Error> {
         let array = match self {
-            Self::Supplied(source) | Self::File(source) => return source.load().map(Some),
+            Self::Supplied(source) | Self::File(source) => match part {
+                Some(part) => source.load_part(part)?,
+                None => return source.load().map(Some),
+            },
             Self::Number(number) => Array::generate(ty.clone(), |_, block| block.fill(*number))?,
-            Self::Default(Initial::Normal(seed)) => random::normal(ty, *seed)?,
-            Self::Default(Initial::Uniform(seed)) => random::uniform(ty, *seed)?,
-            Self::Default(Initial::PositiveDefinite(seed)) => random::positive_definite(ty, *seed)?,
+            Self::Default(Initial::Normal(seed)) => random::normal(ty, part, *seed)?,
+            Self::Default(Initial::Uniform(seed)) => random::uniform(ty, part, *seed)?,
+            Self::Default(Initial::PositiveDefinite(seed)) => random::positive_definite(ty, part, *seed)?,
             Self::Default(Initial::Value(model)) => {
                 let schedule = planner::schedule(model, &Target::Cpu, &Options::default())?;
                 let (mut backend, mut array) = (cpu::prepare(&schedule)?, Array::zeros(ty.clone())?);
@@ -150,12 +154,16 @@ impl Run {
 
     pub(super) fn load(&mut self, input: BufferId) -> Result<(), Error> {
         let (value, ty) = (self.slots[input.0].value.clone(), self.schedule.buffers[input.0].ty.clone());
-        let loaded = value.make(&ty).and_then(|array| {
+        let part = part_of(self.split.as_ref(), input, &ty.shape);
+        let mut loaded = value.make(&ty, part.as_ref()).and_then(|array| {
             array
                 .map(|array| self.copy_array_in(input, &array, !value.is_random()))
                 .transpose()
                 .map(|done| done.is_some())
         });
+        if let (Err(Error::Conversion { index, .. }), Some(part)) = (&mut loaded, part) {
+            index[part.axis] += part.range.start;
+        }
         self.slots[input.0].loaded = loaded.map_err(|error| match error {
             Error::File { .. } => error,
             _ => error.of_input(&self.schedule.buffers[input.0].name, value.describe()),

@@ -9,6 +9,7 @@ use num_complex::Complex64;
 use planner::{Declared, Division, Dtype, Model, Options, PlanError, Settings};
 
 use super::inputs::Value;
+use super::part::part_of;
 use super::prebuilt::{self, Prebuilt};
 use super::source::infer_sizes;
 use crate::{Error, Source};
@@ -120,8 +121,17 @@ impl Plan {
     /// The size's value is then the most items, and is what its name means in expressions. Steps may treat it as a
     /// batch axis, reduce over it or contract it. Anything else is an error when the plan is checked.
     pub fn varying(&mut self, size: &str) -> &mut Self {
-        self.settings.division = Some(Division { size: size.into(), rank: None });
+        self.divide(Division { size: size.into(), rank: None })
+    }
+
+    pub(crate) fn divide(&mut self, division: Division) -> &mut Self {
+        self.settings.division = Some(division);
         self
+    }
+
+    /// The plan's text.
+    pub fn text(&self) -> &str {
+        &self.text
     }
 
     /// The planner's options.
@@ -191,11 +201,13 @@ impl Plan {
         let settings = Settings { sizes, ..self.settings.clone() };
         let model = self.syntax.check(&settings).map_err(|error| mistake(&self.file, error))?;
 
-        for buffer in model.inputs.iter().map(|input| &model.buffers[input.buffer.0]) {
+        for (id, buffer) in model.inputs.iter().map(|input| (input.buffer, &model.buffers[input.buffer.0])) {
+            let part = part_of(model.split.as_ref(), id, &buffer.ty.shape);
+            let expected = part.map_or_else(|| buffer.ty.shape.clone(), |part| part.whole);
             if let Some(source) = values.get(&buffer.name).and_then(Value::source)
-                && source.shape() != buffer.ty.shape
+                && source.shape() != expected
             {
-                let error = Error::Shape { expected: buffer.ty.shape.clone(), found: source.shape().into() };
+                let error = Error::Shape { expected, found: source.shape().into() };
                 return Err(error.of_input(&buffer.name, source.origin()));
             }
         }

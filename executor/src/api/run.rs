@@ -15,6 +15,9 @@ use crate::{Array, Element, Error, Failure, cuda};
 pub(super) enum Engine {
     Cpu(Box<dyn Backend>),
     Cuda(Box<cuda::Run>),
+    /// Either, as one rank of a job.
+    #[cfg(feature = "mpi")]
+    Sharded(Box<dyn Backend>),
 }
 
 impl Engine {
@@ -22,6 +25,8 @@ impl Engine {
         match self {
             Self::Cpu(backend) => &mut **backend,
             Self::Cuda(run) => &mut **run,
+            #[cfg(feature = "mpi")]
+            Self::Sharded(backend) => &mut **backend,
         }
     }
 }
@@ -149,7 +154,9 @@ impl Run {
 
     /// The entries.
     pub fn entries(&self) -> impl Iterator<Item = &Signature> {
-        self.schedule.programs.iter().map(|program| &program.signature)
+        // The segments of a sharded plan follow its own entries.
+        let own = self.split.as_ref().map(|split| split.scripts.len()).filter(|&scripts| scripts > 0);
+        self.schedule.programs.iter().map(|program| &program.signature).take(own.unwrap_or(usize::MAX))
     }
 
     /// Looks up an input. A carried input can be read, too.
@@ -347,6 +354,29 @@ impl Run {
         backend.read(id, &mut self.staging)?;
         strided::gather(buffer, &self.staging, dense);
         Ok(())
+    }
+}
+
+#[cfg(feature = "mpi")]
+impl Run {
+    /// The same run of a divided plan, with its back end inside another.
+    pub(crate) fn wrapped(
+        mut self,
+        wrap: impl FnOnce(Box<dyn Backend>, &Verified, &Split) -> Box<dyn Backend>,
+    ) -> Self {
+        let inner: Box<dyn Backend> = match self.engine {
+            Engine::Cpu(backend) => backend,
+            Engine::Cuda(run) => run,
+            Engine::Sharded(backend) => backend,
+        };
+        self.engine = Engine::Sharded(wrap(inner, &self.schedule, self.split.as_ref().expect("the plan is divided")));
+        self
+    }
+
+    /// Where the divided size lies in an input or output, and its value.
+    pub(crate) fn along(&self, name: &str) -> Option<(planner::Along, usize)> {
+        let (split, buffer) = (self.split.as_ref()?, find(&self.schedule, "", name, &[Home::Input, Home::Output]));
+        Some((*split.buffers.get(&buffer.ok()?)?, split.items))
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use planner::Declared;
 
-use crate::{Array, Error};
+use crate::{Array, Error, Part};
 
 /// An array for an input. Its elements are loaded only once the plan is known to fit in memory.
 pub trait Source: std::fmt::Debug + Send + Sync {
@@ -14,6 +14,11 @@ pub trait Source: std::fmt::Debug + Send + Sync {
 
     /// The elements, in any dtype.
     fn load(&self) -> Result<Cow<'_, Array>, Error>;
+
+    /// The elements of one part. A source that can read just those should.
+    fn load_part(&self, part: &Part) -> Result<Array, Error> {
+        part.of(&*self.load()?)
+    }
 
     /// Where it comes from, for messages.
     fn origin(&self) -> String;

@@ -119,6 +119,9 @@ pub struct RunOptions {
     /// Show each output's distance from the plan evaluated as written, on the CPU in double precision.
     #[arg(long)]
     pub check: bool,
+    /// Under mpirun, share the items of this size among the ranks.
+    #[arg(long, value_name = "SIZE", conflicts_with = "check")]
+    pub shard: Option<String>,
     /// Log each launch to standard error.
     #[arg(long)]
     pub trace: bool,

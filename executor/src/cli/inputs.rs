@@ -8,8 +8,8 @@ use executor::{Complex64, Plan};
 use super::arguments::PlanOptions;
 use super::{Fault, warn};
 
-/// The plan, and the files that its inputs are read from.
-pub fn load(path: &Path, options: &PlanOptions) -> Result<(Plan, Vec<PathBuf>), Fault> {
+/// The plan, and the files that its inputs are read from. With `notes`, it says what it passes over.
+pub fn load(path: &Path, options: &PlanOptions, notes: bool) -> Result<(Plan, Vec<PathBuf>), Fault> {
     let mut plan = Plan::load(path)?;
     for (name, value) in &options.size {
         plan.size(name, *value);
@@ -29,7 +29,7 @@ pub fn load(path: &Path, options: &PlanOptions) -> Result<(Plan, Vec<PathBuf>), 
         let named =
             argument.split_once('=').filter(|(name, _)| plan.input(name).is_ok() || !Path::new(argument).exists());
         let Some((name, value)) = named else {
-            supply_all(&mut plan, Path::new(argument))?;
+            supply_all(&mut plan, Path::new(argument), notes)?;
             paths.push(argument.into());
             continue;
         };
@@ -45,7 +45,7 @@ pub fn load(path: &Path, options: &PlanOptions) -> Result<(Plan, Vec<PathBuf>), 
 }
 
 /// Supplies each input that an .npz has an array for.
-fn supply_all(plan: &mut Plan, path: &Path) -> Result<(), Fault> {
+fn supply_all(plan: &mut Plan, path: &Path, notes: bool) -> Result<(), Fault> {
     let (inputs, file): (Vec<_>, _) = (plan.inputs().into_iter().map(|input| input.name).collect(), path.display());
     let example = format!("--input {}={file}", inputs.first().map_or("NAME", String::as_str));
     if path.extension().is_some_and(|extension| extension == "npy" || extension == "mtx") {
@@ -61,7 +61,7 @@ fn supply_all(plan: &mut Plan, path: &Path) -> Result<(), Fault> {
              file of one array as in {example}"
         )));
     }
-    if !unused.is_empty() {
+    if notes && !unused.is_empty() {
         warn("note", format!("passed over in {file}, since they are not inputs: {}", unused.join(", ")));
     }
     for name in used {

@@ -8,6 +8,8 @@ mod output;
 mod progress;
 mod report;
 mod run;
+#[cfg(feature = "mpi")]
+mod shard;
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -31,8 +33,19 @@ enum Fault {
 pub fn main() -> ExitCode {
     let Arguments { command, plan, run } = Arguments::parse();
     let result = match command.unwrap_or(Command::Run { plan: plan.unwrap_or_default(), run }) {
-        Command::Run { plan, run } => run::run(&plan, &run, None),
-        Command::Bench { plan, profile, run } => run::run(&plan, &run, Some(profile)),
+        Command::Run { plan, run } => match &run.shard {
+            None => run::run(&plan, &run, None, &run::Alone),
+            #[cfg(feature = "mpi")]
+            Some(size) => return shard::main(&plan, &run, size),
+            #[cfg(not(feature = "mpi"))]
+            Some(_) => Err(Fault::Argument(
+                "--shard needs MPI: install Open MPI and libclang, and build with `cargo install --path executor \
+                 --features mpi`"
+                    .into(),
+            )),
+        },
+        Command::Bench { run, .. } if run.shard.is_some() => Err(Fault::Argument("bench does not take --shard".into())),
+        Command::Bench { plan, profile, run } => run::run(&plan, &run, Some(profile), &run::Alone),
         Command::Explain { plan, options } => explain(&plan, &options),
         Command::Build { plan, options } => build(&plan, &options),
         Command::Doctor { json: true } => print(json(&cuda::diagnose())),
@@ -40,25 +53,36 @@ pub fn main() -> ExitCode {
             print(format!("CPU           ok       {}\n{}", cpu_threads(), cuda::diagnose()))
         }
     };
-    let Err(fault) = result else { return ExitCode::SUCCESS };
-    let message = fault.to_string();
-    warn("error", message.strip_prefix("error: ").unwrap_or(&message));
-    match &fault {
-        Fault::Library(Error::Missing(input) | Error::StillRandom { input, .. }) => {
-            warn("help", format!("pass --input {input}=FILE, or --input {input}=NUMBER to fill it"));
-        }
-        Fault::Library(Error::NotKept { entry, keeper, .. }) => warn("help", format!("pass --entry {keeper},{entry}")),
-        Fault::Library(Error::Cuda(_)) => {
-            warn("help", "`laplan doctor` lists what was found; --backend cpu needs no GPU")
-        }
-        Fault::Library(Error::Failed(_)) => return ExitCode::from(3),
-        _ => {}
+    result.map_or_else(|fault| fault.report(""), |()| ExitCode::SUCCESS)
+}
+
+impl Fault {
+    fn status(&self) -> u8 {
+        if matches!(self, Self::Library(Error::Failed(_))) { 3 } else { 1 }
     }
-    ExitCode::FAILURE
+
+    /// Prints it after `whose`, with any cure.
+    fn report(&self, whose: &str) -> ExitCode {
+        let message = self.to_string();
+        warn("error", format!("{whose}{}", message.strip_prefix("error: ").unwrap_or(&message)));
+        match self {
+            Fault::Library(Error::Missing(input) | Error::StillRandom { input, .. }) => {
+                warn("help", format!("pass --input {input}=FILE, or --input {input}=NUMBER to fill it"));
+            }
+            Fault::Library(Error::NotKept { entry, keeper, .. }) => {
+                warn("help", format!("pass --entry {keeper},{entry}"))
+            }
+            Fault::Library(Error::Cuda(_)) => {
+                warn("help", "`laplan doctor` lists what was found; --backend cpu needs no GPU")
+            }
+            _ => {}
+        }
+        self.status().into()
+    }
 }
 
 fn explain(path: &Path, options: &ExplainOptions) -> Result<(), Fault> {
-    let (plan, _) = inputs::load(path, &options.plan)?;
+    let (plan, _) = inputs::load(path, &options.plan, true)?;
     let schedule = match &options.target {
         Some(target) => plan.schedule_for(target)?,
         None => {
@@ -82,7 +106,7 @@ fn explain(path: &Path, options: &ExplainOptions) -> Result<(), Fault> {
 }
 
 fn build(path: &Path, options: &BuildOptions) -> Result<(), Fault> {
-    let (plan, files) = inputs::load(path, &options.plan)?;
+    let (plan, files) = inputs::load(path, &options.plan, true)?;
     let file = output::create(&options.output, files.iter().map(AsRef::as_ref).chain([path]))?;
     let mut targets = options.target.clone();
     if targets.is_empty() {

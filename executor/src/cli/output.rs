@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use executor::files::{NpzWriter, write_npy};
-use executor::{Array, Error, Replacement, Run};
+use executor::{Array, Error, Replacement};
 
 use super::{Fault, warn};
 
@@ -53,20 +53,19 @@ impl Output {
         Ok(())
     }
 
-    /// Writes the arrays, holding one at a time, and returns the file's path. `visit` is shown each.
+    /// Writes the arrays, holding one at a time, and returns the file's path.
     pub fn write(
         &self,
-        run: &mut Run,
         names: &[String],
         failed: bool,
-        mut visit: impl FnMut(&str, &Array),
+        mut read: impl FnMut(&str) -> Result<Array, Error>,
     ) -> Result<PathBuf, Error> {
         let mut path = self.file.path().to_owned();
         if failed && self.is_input {
             warn("note", format!("{} is left as it was, since it is an input and an item failed", path.display()));
             path.set_extension(if self.is_npy { "failed.npy" } else { "failed.npz" });
         }
-        let mut read = |name: &str| run.read_array(name).inspect(|array| visit(name, array)).map_err(io::Error::other);
+        let mut read = |name: &str| read(name).map_err(io::Error::other);
         Replacement::new(&path)?.write(|file| {
             if self.is_npy {
                 return write_npy(file, &read(&names[0])?);

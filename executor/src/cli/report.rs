@@ -22,6 +22,8 @@ pub struct Report<'a> {
     pub fallback: Option<&'a str>,
     pub replanned: Option<&'a str>,
     pub sizes: BTreeMap<String, usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sharded: Option<String>,
     pub entries: &'a [String],
     pub replays: u64,
     pub launches: usize,
@@ -165,6 +167,7 @@ impl Display for Report<'_> {
             let sizes: Vec<_> = self.sizes.iter().map(|(name, value)| format!("{name} = {value}")).collect();
             writeln!(f, "sizes      {}", sizes.join(", "))?;
         }
+        self.sharded.iter().try_for_each(|how| writeln!(f, "sharded    {how}; inputs and workspace are rank 0's"))?;
         let (launches, workspace) = (self.launches, Bytes(self.workspace));
         let plural = if launches == 1 { "" } else { "es" };
         writeln!(

@@ -4,31 +4,67 @@ use std::collections::HashSet;
 use std::path::Path;
 use std::time::Instant;
 
-use executor::{Array, Entry, Error, Run};
+use executor::{Array, Device, Entry, Error, Plan, Run};
 use planner::{BufferId, Signature};
 
-use super::arguments::RunOptions;
+use super::arguments::{DeviceOptions, RunOptions};
 use super::output::Output;
 use super::progress::{self, Progress};
 use super::report::{Input, Report, View};
 use super::{Fault, bench, check, cpu_threads, inputs, json, print};
 
+/// What differs between a process on its own and a rank of a job.
+pub trait Process {
+    /// Whether it is the one that writes and reports.
+    fn leads(&self) -> bool {
+        true
+    }
+
+    fn device(&self, options: &DeviceOptions) -> Result<Device, Error> {
+        options.open()
+    }
+
+    fn allocate(&self, plan: &Plan, device: &Device) -> Result<Run, Error> {
+        plan.allocate(device)
+    }
+
+    /// Fails if another process has.
+    fn all_well(&self) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// An array, which is whole for the process that leads.
+    fn read(&self, run: &mut Run, name: &str) -> Result<Array, Error> {
+        run.read_array(name)
+    }
+
+    /// How the work is shared, in words.
+    fn share(&self) -> Option<String> {
+        None
+    }
+}
+
+pub struct Alone;
+
+impl Process for Alone {}
+
 /// `bench` is present if replays are to be timed, and true if launches are too.
-pub fn run(path: &Path, options: &RunOptions, bench: Option<bool>) -> Result<(), Fault> {
+pub fn run(path: &Path, options: &RunOptions, bench: Option<bool>, process: &impl Process) -> Result<(), Fault> {
     if options.trace {
         let log = tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE).with_writer(std::io::stderr);
         log.with_timer(tracing_subscriber::fmt::time::uptime()).log_internal_errors(false).init();
     }
     let start = Instant::now();
-    let (plan, files) = inputs::load(path, &options.plan)?;
-    let output = options.output.as_ref().map(|output| Output::new(output, path, &files)).transpose()?;
+    let (plan, files) = inputs::load(path, &options.plan, process.leads())?;
+    let output = options.output.as_ref().filter(|_| process.leads());
+    let output = output.map(|output| Output::new(output, path, &files)).transpose()?;
     let parse_ms = milliseconds(start);
 
     let progress = Progress::new("planning and compiling");
     let start = Instant::now();
-    let device = options.device.open()?;
+    let device = process.device(&options.device)?;
     let (context_ms, start) = (milliseconds(start), Instant::now());
-    let mut run = plan.allocate(&device)?;
+    let mut run = process.allocate(&plan, &device)?;
     let prepare_ms = parse_ms + milliseconds(start);
     drop(progress);
 
@@ -47,6 +83,7 @@ pub fn run(path: &Path, options: &RunOptions, bench: Option<bool>) -> Result<(),
     let saved = distinct(shown.iter().chain(loaded.iter().filter(|_| resumable)));
     output.iter().try_for_each(|output| output.accepts(&saved, resumable))?;
     let reference = options.check.then(|| check::reference(&plan, &mut run, &loaded, options)).transpose()?;
+    process.all_well()?;
 
     let start = Instant::now();
     progress::replay("replaying", &mut run, &entries, options.replays.get())?;
@@ -55,13 +92,15 @@ pub fn run(path: &Path, options: &RunOptions, bench: Option<bool>) -> Result<(),
 
     let progress = Progress::new("reading outputs");
     let mut outputs = Vec::new();
-    let mut view =
-        |name: &str, array: &Array| outputs.extend(shown.iter().any(|n| n == name).then(|| View::new(name, array)));
+    let mut read = |name: &str| {
+        let array = process.read(&mut run, name)?;
+        outputs.extend(shown.iter().any(|shown| shown == name).then(|| View::new(name, &array)));
+        Ok(array)
+    };
+    let names = if options.output.is_some() { &saved } else { &shown };
     let wrote = match &output {
-        Some(output) => Some(output.write(&mut run, &saved, failure.is_some(), view)?.display().to_string()),
-        None => {
-            shown.iter().try_for_each(|name| run.read_array(name).map(|array| view(name, &array))).map(|()| None)?
-        }
+        Some(output) => Some(output.write(names, failure.is_some(), read)?.display().to_string()),
+        None => names.iter().try_for_each(|name| read(name).map(drop)).map(|()| None)?,
     };
     if let Some(mut reference) = reference {
         for view in &mut outputs {
@@ -83,6 +122,7 @@ pub fn run(path: &Path, options: &RunOptions, bench: Option<bool>) -> Result<(),
         fallback: run.fallback(),
         replanned: run.replanned(),
         sizes: run.sizes().iter().cloned().collect(),
+        sharded: process.share(),
         entries: &options.entry,
         replays: options.replays.get(),
         launches: entries.iter().flat_map(|&entry| run.program(entry)).map(|program| program.launches.len()).sum(),
@@ -98,7 +138,9 @@ pub fn run(path: &Path, options: &RunOptions, bench: Option<bool>) -> Result<(),
         replay_ms,
         timing,
     };
-    print(if options.json { json(&report) } else { report.to_string() })?;
+    if process.leads() {
+        print(if options.json { json(&report) } else { report.to_string() })?;
+    }
     failure.map_or(Ok(()), |failure| Err(Error::from(failure).into()))
 }
 

@@ -32,6 +32,11 @@ impl Gpu {
         Ok(Self { context, name, facts })
     }
 
+    /// How many GPUs there are.
+    pub fn count() -> Result<usize, CudaError> {
+        super::raw::device_count()
+    }
+
     /// The product's name.
     pub fn name(&self) -> &str {
         &self.name

@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 pub use npy::write as write_npy;
 pub use npz::{Npz, NpzWriter};
 
-use crate::{Array, Error, Source};
+use crate::{Array, Error, Part, Source};
 
 /// Opens the array in a file, for an input with this name and number of axes.
 ///
@@ -75,6 +75,15 @@ impl Source for Single {
             Header::MatrixMarket(header) => matrix_market::read(file, header.shape.len()),
         });
         array.map(Cow::Owned).map_err(Error::reading(&self.path))
+    }
+
+    fn load_part(&self, part: &Part) -> Result<Array, Error> {
+        let Header::Npy(_) = self.header else { return part.of(&*self.load()?) };
+        let array = File::open(&self.path).and_then(|file| {
+            let length = file.metadata()?.len();
+            npy::read_part(&mut BufReader::new(file), length, part, |file, bytes| file.seek_relative(bytes as i64))
+        });
+        array.map_err(Error::reading(&self.path))
     }
 
     fn origin(&self) -> String {

@@ -1,13 +1,14 @@
 //! NumPy's .npy format. npyz handles the header's text, and elements are moved in bulk here.
 
 use std::io::{self, Read, Write};
+use std::ops::Range;
 
 use npyz::{DType, Endianness, NpyHeader, Order, TypeChar, WriteOptions, WriterBuilder};
 use planner::{Buffer, Dtype, Home, Layout, Type, count};
 
 use super::invalid;
-use crate::Array;
 use crate::api::strided;
+use crate::{Array, Part};
 
 pub const MAGIC: &[u8] = b"\x93NUMPY";
 
@@ -143,7 +144,52 @@ fn long_double(bytes: &[u8]) -> Option<f64> {
 
 /// Reads a file that is `length` bytes long, into the dtype nearest its own.
 pub fn read(reader: &mut impl Read, length: u64) -> io::Result<Array> {
-    let header = Header::read(reader, length)?;
+    elements(&Header::read(reader, length)?, reader)
+}
+
+/// As [`read`], for one part of the array. `skip` passes over some bytes.
+pub fn read_part<R: Read>(
+    reader: &mut R,
+    length: u64,
+    part: &Part,
+    skip: fn(&mut R, u64) -> io::Result<()>,
+) -> io::Result<Array> {
+    let (header, mut stored) = (Header::read(reader, length)?, part.clone());
+    if header.shape != part.whole {
+        return Err(invalid("it changed while it was being read"));
+    }
+    if header.fortran {
+        stored.whole.reverse();
+        stored.axis = stored.whole.len() - 1 - part.axis;
+    }
+    let (Stored::Native(dtype) | Stored::Foreign(dtype, _)) = header.stored;
+    let runs = stored.runs(header.part_bytes * if dtype.is_complex() { 2 } else { 1 });
+    elements(&Header { shape: part.shape(), ..header }, &mut Runs { reader, skip, runs, left: 0..0 })
+}
+
+/// Some stretches of what a reader has, end to end.
+struct Runs<'a, R, I> {
+    reader: &'a mut R,
+    skip: fn(&mut R, u64) -> io::Result<()>,
+    runs: I,
+    /// What is left of the current stretch.
+    left: Range<usize>,
+}
+
+impl<R: Read, I: Iterator<Item = Range<usize>>> Read for Runs<'_, R, I> {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        if self.left.is_empty() {
+            let Some(next) = self.runs.next() else { return Ok(0) };
+            (self.skip)(self.reader, (next.start - self.left.end) as u64)?;
+            self.left = next;
+        }
+        let read = self.reader.take(self.left.len() as u64).read(bytes)?;
+        self.left.start += read;
+        Ok(read)
+    }
+}
+
+fn elements(header: &Header, reader: &mut impl Read) -> io::Result<Array> {
     let (Stored::Native(dtype) | Stored::Foreign(dtype, _)) = header.stored;
     let zeros = || Array::zeros(Type::new(dtype, &header.shape[..])).map_err(invalid);
     let mut array = zeros()?;

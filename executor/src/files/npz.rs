@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::fs::File;
-use std::io::{self, BufReader, Seek, Write};
+use std::io::{self, BufReader, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -11,7 +11,7 @@ use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 use super::{invalid, npy};
-use crate::{Array, Error, Source};
+use crate::{Array, Error, Part, Source};
 
 /// The most that Deflate can shrink anything, which bounds the size that a member may claim.
 const DEFLATE_RATIO: u64 = 1032;
@@ -84,17 +84,34 @@ struct Member {
     shape: Vec<usize>,
 }
 
+impl Member {
+    fn checked(
+        &self,
+        read: impl FnOnce(&mut ZipFile<'_, BufReader<File>>, u64) -> io::Result<Array>,
+    ) -> Result<Array, Error> {
+        self.npz.member(self.index, |member, length| {
+            let array = read(member, length)?;
+            // Reading on to the end is what compares the checksum.
+            io::copy(member, &mut io::sink())?;
+            Ok(array)
+        })
+    }
+}
+
 impl Source for Member {
     fn shape(&self) -> &[usize] {
         &self.shape
     }
 
     fn load(&self) -> Result<Cow<'_, Array>, Error> {
-        self.npz.member(self.index, |member, length| {
-            let array = npy::read(member, length)?;
-            // Reading on to the end is what compares the checksum.
-            io::copy(member, &mut io::sink())?;
-            Ok(Cow::Owned(array))
+        self.checked(|member, length| npy::read(member, length)).map(Cow::Owned)
+    }
+
+    fn load_part(&self, part: &Part) -> Result<Array, Error> {
+        self.checked(|member, length| {
+            npy::read_part(member, length, part, |member, bytes| {
+                io::copy(&mut member.take(bytes), &mut io::sink()).map(drop)
+            })
         })
     }
 

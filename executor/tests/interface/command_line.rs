@@ -20,20 +20,20 @@ const SWAP: &str = r#"Plan(
 )"#;
 
 /// A folder with a plan in it, on a machine whose GPUs are hidden.
-struct Desk(tempfile::TempDir);
+pub struct Desk(tempfile::TempDir);
 
 impl Desk {
-    fn new(text: &str) -> Self {
+    pub fn new(text: &str) -> Self {
         let desk = Self(tempfile::tempdir().unwrap());
         fs::write(desk.path("plan.ron"), text).unwrap();
         desk
     }
 
-    fn with(plan: &str) -> Self {
+    pub fn with(plan: &str) -> Self {
         Self::new(&fs::read_to_string(Path::new(PLANS).join(plan)).unwrap())
     }
 
-    fn path(&self, name: &str) -> PathBuf {
+    pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }
 
@@ -45,7 +45,7 @@ impl Desk {
 
     /// Standard output if the status is 0, and otherwise standard error.
     #[track_caller]
-    fn run(&self, arguments: &str, status: i32) -> String {
+    pub fn run(&self, arguments: &str, status: i32) -> String {
         let output = self.command(arguments).assert().code(status).get_output().clone();
         String::from_utf8(if status == 0 { output.stdout } else { output.stderr }).unwrap()
     }
@@ -177,4 +177,10 @@ fn nvrtc_builds_a_plan_that_runs_without_its_text() {
     fs::remove_file(desk.path("plan.ron")).unwrap();
     desk.run("swap.laplan -i a=4 -i b=1 -o out.npz", 0);
     assert_eq!(desk.load("out.npz", "b"), [0.25]);
+}
+
+#[test]
+#[cfg(not(feature = "mpi"))]
+fn sharding_says_how_to_get_it() {
+    assert!(Desk::with("invdet.ron").run("plan.ron --shard batch", 1).contains("--features mpi"));
 }

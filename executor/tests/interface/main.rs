@@ -7,6 +7,8 @@ mod files;
 mod language;
 mod library;
 mod loops;
+#[cfg(feature = "mpi")]
+mod mpi;
 
 use executor::Array;
 

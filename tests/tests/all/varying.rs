@@ -93,6 +93,20 @@ fn folds(machine: Machine) {
     }
 }
 
+#[test]
+fn outputs_in_any_layout_are_left_alone() {
+    let text = r#"Plan(
+        sizes: { "k": 4 },
+        inputs: { "a": (shape: ["k", 40, 40], default: Normal(seed: 1)), "b": (shape: ["k", 2, 2], default: Value(1)) },
+        steps: { "x": Expr("a.T"), "y": Expr("b @ b"), "z": Expr("2 * b") },
+        outputs: ["x", "y", "z"],
+        layouts: { "x": (overwrites: "a"), "y": (order: ColumnMajor, ld: 3, pointers: true), "z": (overwrites: "b") },
+    )"#;
+    for machine in [Machine::Cpu, Machine::Emulator] {
+        compare(machine, &plan(text, Dtype::F64, &[]), &Options::default(), ("k", 4), 3);
+    }
+}
+
 fn libraries(machine: Machine) {
     let options = Options::default();
     compare(machine, &plan(&example("invdet"), Dtype::F64, &[("n", 300)]), &options, ("batch", 5), 2);
