@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::routines::Problem;
 use crate::schedule::{Formula, Kernel, Place, Stage, Term};
-use crate::{Action, Affine, Buffer, Type, Variable, count};
+use crate::{Action, Affine, Buffer, Dtype, Type, Variable, count};
 
 /// Beside a routine, an item this small is fetched at the start, so that all such waits overlap.
 const SMALL_BYTES: usize = 2 << 10;
@@ -51,7 +51,9 @@ fn fetch_items(kernel: &mut Kernel, stages: &mut [Stage], buffers: &[Buffer]) {
         }
     }
     let has_routine = stages.iter().any(|stage| stage.action.is_routine());
-    items.retain(|(_, ty, readers)| match has_routine {
+    items.retain(|((_, index), ty, readers)| match has_routine {
+        // A counter stays in memory, where the verifier can see that every item reads the same.
+        _ if index.is_empty() && *ty == Type::new(Dtype::I32, []) => false,
         true => ty.bytes() <= SMALL_BYTES && !readers.is_empty(),
         false => (SMALL_BYTES..=REREAD_BYTES).contains(&ty.bytes()) && readers.len() > 1,
     });
