@@ -86,6 +86,20 @@ impl Dtype {
     }
 }
 
+impl std::str::FromStr for Dtype {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        use Dtype::*;
+        [F16, F32, F64, Cf32, Cf64, I32, Bool].into_iter().find(|dtype| dtype.name() == text).ok_or(match text {
+            "c64" | "complex64" => {
+                "Rust and NumPy disagree on what that means: write cf32 for two f32, or cf64 for two f64"
+            }
+            _ => "expected f16, f32, f64, cf32, cf64, i32 or bool",
+        })
+    }
+}
+
 impl std::fmt::Display for Dtype {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(self.name())

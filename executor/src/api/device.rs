@@ -2,6 +2,7 @@
 
 use planner::{Buffer, Options, Target, Verified};
 
+use super::host::Host;
 use super::plan::Checked;
 use super::run::{Engine, Run};
 use crate::cuda::{self, Cubins, CudaError, Gpu};
@@ -27,6 +28,16 @@ impl Device {
     /// The GPU with this number when it can be used, and otherwise the CPU.
     pub fn auto(ordinal: usize) -> Self {
         Self::Auto(Gpu::open(ordinal))
+    }
+
+    /// The back end called `auto`, `cuda` or `cpu`, with the GPU of this number.
+    pub fn named(backend: &str, ordinal: usize) -> Result<Self, Error> {
+        match backend {
+            "auto" => Ok(Self::auto(ordinal)),
+            "cuda" => Self::cuda(ordinal),
+            "cpu" => Ok(Self::Cpu),
+            _ => Err(Error::unknown("back end", backend, ["auto", "cuda", "cpu"])),
+        }
     }
 
     /// The GPU, if there is one.
@@ -63,7 +74,7 @@ impl Compiled {
     pub fn allocate(self) -> Result<Run, Error> {
         let engine = match &self.code {
             Some((gpu, cubins)) => Engine::Cuda(Box::new(gpu.prepare(&self.schedule, cubins)?)),
-            None => Engine::Cpu(cpu::prepare(&self.schedule)?),
+            None => Engine::Cpu(Box::new(Host::new(&self.schedule)?)),
         };
         Ok(Run::new(self, engine))
     }

@@ -5,6 +5,7 @@ use std::task::Poll;
 use planner::{BufferId, Home};
 
 use super::handle::RunId;
+use super::inputs::{Slot, Value};
 use super::run::Engine;
 use crate::cuda::{self, Binding, Stream, Supplied};
 use crate::{Compiled, Entry, Error, Failure, Handle, Run};
@@ -67,6 +68,8 @@ impl Run {
     /// Makes later replays use the caller's device memory, in the plan's `layouts`, with no compiling or copying.
     /// A bound input has whatever value that memory holds, and a carry updates it there.
     ///
+    /// On the CPU the addresses are the host's, and each replay copies what it reads and writes.
+    ///
     /// ```no_run
     /// # use executor::{Device, Plan, cuda::Stream};
     /// # let (matrices, inverses, stream) = (0, 0, std::ptr::null_mut());
@@ -87,9 +90,50 @@ impl Run {
         let bindings = bindings.collect::<Result<Vec<_>, _>>()?;
         let buffers: Vec<_> = bindings.iter().map(|&(buffer, _)| buffer).collect();
         // SAFETY: the caller promises the same.
-        unsafe { self.cuda()?.bind(bindings) }?;
+        unsafe {
+            match &mut self.engine {
+                Engine::Cuda(run) => run.bind(bindings),
+                Engine::Cpu(host) => host.bind(bindings),
+            }
+        }?;
         buffers.into_iter().for_each(|buffer| self.mark_written(buffer));
         Ok(())
+    }
+
+    /// Makes later replays use the run's own memory again. If the array was bound, it is left with no value.
+    pub fn unbind<T>(&mut self, handle: Handle<T>) -> Result<(), Error> {
+        self.own(handle.run)?;
+        let was_bound = match &mut self.engine {
+            Engine::Cuda(run) => run.unbind(handle.buffer)?,
+            Engine::Cpu(host) => host.unbind(handle.buffer),
+        };
+        if was_bound {
+            self.slots[handle.buffer.0] = Slot { value: Value::None, loaded: false };
+        }
+        Ok(())
+    }
+
+    /// Copies into an input from device memory in its layout, padding included, on a stream or into its capture.
+    ///
+    /// # Safety
+    /// As for [`Self::bind`] until the copy ends, and for [`Self::replay_on`] or [`Self::record`].
+    pub unsafe fn write_on<T>(&mut self, input: Handle<T>, address: u64, stream: Stream) -> Result<(), Error> {
+        self.own(input.run)?;
+        // SAFETY: the caller promises the same.
+        unsafe { self.cuda()?.copy(input.buffer, address, true, stream) }?;
+        self.mark_written(input.buffer);
+        Ok(())
+    }
+
+    /// The reverse of [`Self::write_on`], for an input or an output.
+    ///
+    /// # Safety
+    /// The same.
+    pub unsafe fn read_on<T>(&mut self, handle: Handle<T>, address: u64, stream: Stream) -> Result<(), Error> {
+        self.own(handle.run)?;
+        self.require_value(handle.buffer)?;
+        // SAFETY: the caller promises the same.
+        unsafe { self.cuda()?.copy(handle.buffer, address, false, stream) }
     }
 
     /// The device address of an array, for the caller's kernels to use between replays. An input is given its

@@ -24,6 +24,10 @@ pub struct Handle<T> {
     pub(super) element: PhantomData<T>,
 }
 
+/// Stands for the element type of a [`Handle`] whose dtype is known only at run time.
+#[derive(Clone, Copy, Debug)]
+pub enum Untyped {}
+
 /// An entry of one [`Run`](crate::Run).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Entry {

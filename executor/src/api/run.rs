@@ -6,14 +6,15 @@ use planner::schedule::Program;
 use planner::{Buffer, BufferId, Home, Signature, Split, Type, Verified};
 
 use super::handle::RunId;
+use super::host::Host;
 use super::inputs::{Slot, Value};
-use super::{Compiled, Entry, Handle, strided};
+use super::{Compiled, Entry, Handle, Untyped, strided};
 use crate::backend::Backend;
 use crate::{Array, Element, Error, Failure, cuda};
 
 /// What a run replays on.
 pub(super) enum Engine {
-    Cpu(Box<dyn Backend>),
+    Cpu(Box<Host>),
     Cuda(Box<cuda::Run>),
     /// Either, as one rank of a job.
     #[cfg(feature = "mpi")]
@@ -169,6 +170,12 @@ impl Run {
         self.handle(find(&self.schedule, "output", name, &[Home::Output])?)
     }
 
+    /// Looks up an input or an output of any dtype.
+    pub fn array(&self, name: &str) -> Result<Handle<Untyped>, Error> {
+        let buffer = find(&self.schedule, "input or output", name, &[Home::Input, Home::Output])?;
+        Ok(Handle { run: self.id, buffer, element: PhantomData })
+    }
+
     /// Looks up an entry.
     pub fn entry(&self, name: &str) -> Result<Entry, Error> {
         match self.entries().position(|entry| entry.name == name) {
@@ -179,8 +186,13 @@ impl Run {
 
     /// The dtype and shape of an input or output.
     pub fn ty<T>(&self, handle: Handle<T>) -> Result<&Type, Error> {
+        Ok(&self.buffer(handle)?.ty)
+    }
+
+    /// The name, type and layout of an input or output.
+    pub fn buffer<T>(&self, handle: Handle<T>) -> Result<&Buffer, Error> {
         self.own(handle.run)?;
-        Ok(&self.schedule.buffers[handle.buffer.0].ty)
+        Ok(&self.schedule.buffers[handle.buffer.0])
     }
 
     /// An entry's launches, and what it touches.
@@ -191,11 +203,16 @@ impl Run {
 
     /// Copies into an input, after every replay so far.
     pub fn write<T: Element>(&mut self, input: Handle<T>, elements: &[T]) -> Result<(), Error> {
-        self.fits(input, elements.len())?;
+        self.write_bytes(input, bytemuck::cast_slice(elements))
+    }
+
+    /// [`Self::write`] for elements as bytes, in the machine's order.
+    pub fn write_bytes<T: Copy>(&mut self, input: Handle<T>, bytes: &[u8]) -> Result<(), Error> {
+        self.fits(input, bytes.len())?;
         if self.schedule.buffers[input.buffer.0].home != Home::Input {
             return Err(Error::Misuse("an output cannot be written"));
         }
-        self.copy_in(input.buffer, bytemuck::cast_slice(elements), true)?;
+        self.copy_in(input.buffer, bytes, true)?;
         self.mark_written(input.buffer);
         Ok(())
     }
@@ -276,14 +293,24 @@ impl Run {
 
     /// Waits, and copies out an output or an input. A failed item is then reported, once, as [`Error::Failed`].
     pub fn read<T: Element>(&mut self, handle: Handle<T>, elements: &mut [T]) -> Result<(), Error> {
-        self.fits(handle, elements.len())?;
-        T::fill(elements, |bytes| self.copy_out(handle.buffer, bytes))?;
+        T::fill(elements, |bytes| self.read_bytes(handle, bytes))?;
+        self.check()
+    }
+
+    /// [`Self::read`] for elements as bytes. Failures are left for [`Self::check`].
+    pub fn read_bytes<T: Copy>(&mut self, handle: Handle<T>, bytes: &mut [u8]) -> Result<(), Error> {
+        self.fits(handle, bytes.len())?;
+        self.copy_out(handle.buffer, bytes)
+    }
+
+    /// [`Self::take_failure`], with the failure as [`Error::Failed`].
+    pub fn check(&mut self) -> Result<(), Error> {
         self.take_failure()?.map_or(Ok(()), |failure| Err(failure.into()))
     }
 
     /// Waits, and copies out an output or an input of any dtype. Failures are left for [`Self::take_failure`].
     pub fn read_array(&mut self, name: &str) -> Result<Array, Error> {
-        let buffer = find(&self.schedule, "input or output", name, &[Home::Input, Home::Output])?;
+        let buffer = self.array(name)?.buffer;
         let mut array = Array::zeros(self.schedule.buffers[buffer.0].ty.clone())?;
         self.copy_out(buffer, array.bytes_mut())?;
         Ok(array)
@@ -305,9 +332,13 @@ impl Run {
         if run == self.id { Ok(()) } else { Err(Error::Misuse("the handle belongs to another run")) }
     }
 
-    fn fits<T>(&self, handle: Handle<T>, found: usize) -> Result<(), Error> {
+    fn fits<T>(&self, handle: Handle<T>, bytes: usize) -> Result<(), Error> {
         let ty = self.ty(handle)?;
-        if ty.elements() == found { Ok(()) } else { Err(Error::Length { ty: ty.clone(), found }) }
+        if ty.bytes() == bytes {
+            Ok(())
+        } else {
+            Err(Error::Length { ty: ty.clone(), found: bytes / ty.dtype.bytes() })
+        }
     }
 
     pub(super) fn copy_array_in(&mut self, input: BufferId, array: &Array, exact: bool) -> Result<(), Error> {
@@ -338,15 +369,18 @@ impl Run {
         backend.write(input, &self.staging)
     }
 
-    fn copy_out(&mut self, id: BufferId, dense: &mut [u8]) -> Result<(), Error> {
+    pub(super) fn require_value(&mut self, id: BufferId) -> Result<(), Error> {
         if !self.slots[id.0].loaded {
             self.load(id)?;
         }
+        let Buffer { name, home, .. } = &self.schedule.buffers[id.0];
+        let error = if *home == Home::Input { Error::Missing } else { Error::NotComputed };
+        if self.slots[id.0].loaded { Ok(()) } else { Err(error(name.clone())) }
+    }
+
+    fn copy_out(&mut self, id: BufferId, dense: &mut [u8]) -> Result<(), Error> {
+        self.require_value(id)?;
         let (buffer, backend) = (&self.schedule.buffers[id.0], self.engine.backend());
-        if !self.slots[id.0].loaded {
-            let error = if buffer.home == Home::Input { Error::Missing } else { Error::NotComputed };
-            return Err(error(buffer.name.clone()));
-        }
         if strided::is_dense(buffer) {
             return backend.read(id, dense);
         }

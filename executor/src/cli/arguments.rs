@@ -71,7 +71,7 @@ pub struct PlanOptions {
     #[arg(long, value_name = "NAME=N", value_parser = size, value_delimiter = ',')]
     pub size: Vec<(String, usize)>,
     /// Set the dtype of inputs that name none: f16, f32, f64, cf32, cf64, i32 or bool.
-    #[arg(long, value_parser = dtype)]
+    #[arg(long)]
     pub dtype: Option<Dtype>,
     /// Supply inputs, as in a=a.npy, a=a.mtx, mu=0.3 or all.npz. A later one wins.
     #[arg(short, long, value_name = "[NAME=]FILE")]
@@ -166,16 +166,6 @@ fn size(text: &str) -> Result<(String, usize), String> {
     let (name, value) = text.split_once('=').ok_or("expected a name and a value, as in n=128")?;
     let value = value.trim().replace('_', "").parse().map_err(|error| format!("expected a whole number: {error}"))?;
     Ok((name.trim().into(), value))
-}
-
-fn dtype(text: &str) -> Result<Dtype, &'static str> {
-    use Dtype::*;
-    [F16, F32, F64, Cf32, Cf64, I32, Bool].into_iter().find(|dtype| dtype.name() == text).ok_or(match text {
-        "c64" | "complex64" => {
-            "Rust and NumPy disagree on what that means: write cf32 for two f32, or cf64 for two f64"
-        }
-        _ => "expected f16, f32, f64, cf32, cf64, i32 or bool",
-    })
 }
 
 fn bytes(text: &str) -> Result<usize, &'static str> {

@@ -1,5 +1,6 @@
 //! The caller's device memory, and whether a schedule can use it. Addresses are only compared here, never read.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use planner::schedule::{ALIGNMENT, Schedule};
@@ -34,6 +35,17 @@ pub fn table_length(buffer: &Buffer) -> Option<usize> {
     (buffer.layout.table_axes > 0).then(|| count(&buffer.ty.shape[..buffer.layout.table_axes]))
 }
 
+/// What one address of a binding names: an item if the layout has `pointers`, and otherwise the whole.
+pub fn item_of(buffer: &Buffer) -> Cow<'_, Buffer> {
+    if buffer.layout.table_axes == 0 {
+        return Cow::Borrowed(buffer);
+    }
+    let mut item = buffer.clone();
+    item.ty = Type::new(buffer.ty.dtype, &buffer.ty.shape[buffer.layout.table_axes..]);
+    item.layout.strides.drain(..buffer.layout.table_axes);
+    Cow::Owned(item)
+}
+
 pub fn refuse(name: &str, problem: impl Into<String>) -> CudaError {
     CudaError::Memory { name: name.into(), problem: problem.into() }
 }
@@ -63,7 +75,7 @@ impl<'a> Extent<'a> {
 
 impl Supplied {
     /// Refuses memory that is misaligned, of the wrong kind or size, or shared with memory that a replay writes.
-    pub(super) fn check(&self, schedule: &Schedule) -> Result<(), CudaError> {
+    pub(crate) fn check(&self, schedule: &Schedule) -> Result<(), CudaError> {
         let mut extents = Vec::new();
         if let Some((address, bytes)) = self.workspace {
             let needed = schedule.memory.workspace;
@@ -122,9 +134,7 @@ fn add_extents<'a>(
         (_, None) => return Err(refuse(name, "must be given as one array, since its layout has no `pointers`")),
     };
 
-    let mut item = buffer.clone();
-    item.ty = Type::new(buffer.ty.dtype, &buffer.ty.shape[buffer.layout.table_axes..]);
-    item.layout.strides.drain(..buffer.layout.table_axes);
+    let item = item_of(buffer);
     let (alignment, before, bytes) = (item.ty.dtype.bytes(), item.origin_bytes(), item.bytes());
     let carried = schedule.programs.iter().any(|program| program.signature.carries.contains(&id));
     let written = buffer.home == Home::Output || carried;

@@ -110,6 +110,14 @@ impl Memory {
         Ok(std::mem::replace(&mut self.pointers[id.0], pointer) != pointer)
     }
 
+    /// Forgets the caller's memory for a buffer, if it has any, and returns the run's own to aim it at.
+    pub fn release(&mut self, schedule: &Schedule, id: BufferId) -> Result<Option<Binding>, CudaError> {
+        let buffer = &schedule.buffers[id.0];
+        let start = self.starts.get(&id);
+        let start = start.ok_or_else(|| refuse(&buffer.name, "was supplied at the start, so the run has none"))?;
+        Ok(self.supplied.buffers.remove(&id).map(|_| own_binding(buffer, *start)))
+    }
+
     pub fn pointer(&self, buffer: BufferId) -> u64 {
         self.pointers[buffer.0]
     }
@@ -140,7 +148,7 @@ impl Memory {
 }
 
 /// A buffer as it lies in an allocation of its own.
-fn own_binding(buffer: &Buffer, start: u64) -> Binding {
+pub fn own_binding(buffer: &Buffer, start: u64) -> Binding {
     let origin = start + buffer.origin_bytes() as u64;
     if table_length(buffer).is_none() {
         return Binding::Array(origin);

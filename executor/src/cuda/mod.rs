@@ -20,11 +20,13 @@ pub mod source;
 mod status;
 mod vendor;
 
+pub(crate) use binding::item_of;
 pub use binding::{Binding, Supplied};
 pub use compile::{Cubins, Resources, compile, resources};
 pub use diagnose::{Diagnosis, Finding, diagnose};
 pub use error::CudaError;
 pub use gpu::Gpu;
-pub use raw::Stream;
+pub(crate) use memory::own_binding;
+pub use raw::{Stream, search_folders};
 pub use run::Run;
 pub use status::Record;

@@ -15,6 +15,10 @@ use super::{Cubins, CudaError, compile, profile};
 use crate::Error;
 use crate::backend::{Backend, Status};
 
+/// A program keeps a graph for this many sets of addresses. Double buffering, and allocators that hand the same few
+/// blocks out in turn, then rebind for nothing.
+const MOST_GRAPHS: usize = 8;
+
 /// A schedule on a GPU, ready to replay. Dropping it waits for its work.
 ///
 /// Everything that it does happens in the order asked for, whichever streams are involved. No method changes
@@ -31,6 +35,8 @@ pub struct Run {
     own_stream: OwnedStream,
     /// The stream with the latest work, which is behind all the rest.
     latest_stream: Stream,
+    /// Whether all that work is known to have finished.
+    is_idle: bool,
     handover: Event,
     schedule: Verified,
     context: Context,
@@ -41,8 +47,9 @@ struct Program {
     nodes: Vec<Node>,
     /// The buffers whose pointers are in its graph.
     buffers: BTreeSet<BufferId>,
-    graph: Option<Executable>,
-    /// Whether the graph has the pointers as they now are.
+    /// Each with the pointers that it has for those buffers, the latest used last.
+    graphs: Vec<(Vec<u64>, Executable)>,
+    /// Whether the last graph has the pointers as they now are.
     is_current: bool,
 }
 
@@ -58,7 +65,7 @@ impl Run {
         let toolkit = Toolkit::new(&cuda, &script, cubins, compile::planned_for(schedule)?.architecture)?;
         let programs = script.programs.into_iter().zip(&schedule.programs).map(|(nodes, program)| {
             let buffers = program.launches.iter().flat_map(|launch| [launch.reads(), launch.writes()]).flatten();
-            Program { nodes, buffers: buffers.collect(), graph: None, is_current: false }
+            Program { nodes, buffers: buffers.collect(), graphs: Vec::new(), is_current: false }
         });
         let mut run = Self {
             programs: programs.collect(),
@@ -68,6 +75,7 @@ impl Run {
             mailbox: Mailbox::new(&cuda, size_of::<Record>())?,
             polling: false,
             latest_stream: own_stream.get(),
+            is_idle: false,
             own_stream,
             handover: cuda.event(false)?,
             schedule: schedule.clone(),
@@ -80,6 +88,7 @@ impl Run {
 
     /// Makes later replays use the caller's device memory for these inputs and outputs. Nothing is compiled or
     /// copied, and only [`Binding::Items`] waits for earlier replays. If one binding is refused, none is made.
+    /// A program's next replay updates its graph, unless it was lately replayed with the same addresses.
     ///
     /// Each address must be a multiple of the element's size. What a replay writes may overlap nothing else, except
     /// that an output may be exactly where the input that it `overwrites` is.
@@ -94,13 +103,55 @@ impl Run {
         supplied.buffers.extend(bindings.iter().cloned());
         supplied.check(&self.schedule)?;
         self.memory.supplied = supplied;
-        for (buffer, binding) in &bindings {
-            if self.memory.point(&cuda, self.latest_stream, *buffer, binding)? {
-                let users = self.programs.iter_mut().filter(|program| program.buffers.contains(buffer));
-                users.for_each(|program| program.is_current = false);
-            }
+        Ok(bindings.iter().try_for_each(|(buffer, binding)| self.point(&cuda, *buffer, binding))?)
+    }
+
+    /// Makes later replays use the run's own memory for a buffer again. True if it was bound.
+    pub fn unbind(&mut self, buffer: BufferId) -> Result<bool, Error> {
+        let own = self.memory.release(&self.schedule, buffer)?;
+        if let Some(binding) = &own {
+            self.point(&self.context.enter()?, buffer, binding)?;
         }
-        Ok((0..self.programs.len()).try_for_each(|program| self.refresh(&cuda, program))?)
+        Ok(own.is_some())
+    }
+
+    fn point(&mut self, cuda: &Current, buffer: BufferId, binding: &Binding) -> Result<(), CudaError> {
+        if self.memory.point(cuda, self.latest_stream, buffer, binding)? {
+            let users = self.programs.iter_mut().filter(|program| program.buffers.contains(&buffer));
+            users.for_each(|program| program.is_current = false);
+        }
+        Ok(())
+    }
+
+    /// Whether a graph is being captured from a stream.
+    ///
+    /// # Safety
+    /// The stream is live.
+    pub unsafe fn is_captured(&self, stream: Stream) -> Result<bool, Error> {
+        Ok(self.context.enter()?.is_captured(stream)?)
+    }
+
+    /// Puts the run's later work behind a stream's so far, and the stream's later work behind the run's.
+    ///
+    /// # Safety
+    /// As for [`Self::replay_on`].
+    pub unsafe fn join(&mut self, stream: Stream) -> Result<(), Error> {
+        Ok(self.move_to(&self.context.enter()?, stream)?)
+    }
+
+    /// Copies between a buffer and device memory in the same layout, padding included, on a stream or into its capture.
+    ///
+    /// # Safety
+    /// As for [`Self::bind`] until the copy ends, and for [`Self::replay_on`] or [`Self::record`].
+    pub(crate) unsafe fn copy(&mut self, id: BufferId, other: u64, inward: bool, stream: Stream) -> Result<(), Error> {
+        let (cuda, buffer) = (self.context.enter()?, &self.schedule.buffers[id.0]);
+        let (bytes, theirs) = (buffer.bytes(), other.wrapping_sub(buffer.origin_bytes() as u64));
+        let ours = self.memory.start(&self.schedule, id, bytes)?;
+        if !cuda.is_captured(stream)? {
+            self.move_to(&cuda, stream)?;
+        }
+        let (from, to) = if inward { (theirs, ours) } else { (ours, theirs) };
+        Ok(cuda.copy(stream, from, to, bytes)?)
     }
 
     /// The device address of a buffer's element 0, or of its table if its layout has `pointers`. The caller's own
@@ -147,6 +198,7 @@ impl Run {
     pub fn poll_status(&mut self) -> Result<Poll<Option<Status>>, Error> {
         let cuda = self.context.enter()?;
         if !self.polling {
+            self.is_idle = false;
             self.mailbox.request(&cuda, self.latest_stream, self.memory.status, size_of::<Record>())?;
         }
         let record = self.mailbox.poll::<Record>(&cuda)?;
@@ -156,21 +208,28 @@ impl Run {
 
     fn launch(&mut self, program: usize, stream: Stream) -> Result<(), CudaError> {
         let cuda = self.context.enter()?;
-        // This does something only after a `bind` that failed halfway.
         self.refresh(&cuda, program)?;
         self.move_to(&cuda, stream)?;
-        self.programs[program].graph.iter().try_for_each(|graph| cuda.replay(stream, graph))
+        self.programs[program].graphs.last().map_or(Ok(()), |(_, graph)| cuda.replay(stream, graph))
     }
 
     /// Puts a stream's later work behind the run's so far.
     fn move_to(&mut self, cuda: &Current, stream: Stream) -> Result<(), CudaError> {
         if stream != self.latest_stream {
             cuda.admit(stream)?;
-            cuda.mark(self.latest_stream, &self.handover)?;
-            cuda.follow(stream, &self.handover)?;
+            if !self.is_idle {
+                cuda.mark(self.latest_stream, &self.handover)?;
+                cuda.follow(stream, &self.handover)?;
+            }
             self.latest_stream = stream;
         }
+        self.is_idle = false;
         Ok(())
+    }
+
+    /// Lets go of the caller's stream, once its work has finished.
+    fn rest(&mut self) {
+        (self.latest_stream, self.is_idle) = (self.own_stream.get(), true);
     }
 
     /// Enters the context, with the run's own stream behind its work so far.
@@ -181,17 +240,24 @@ impl Run {
     }
 
     fn refresh(&mut self, cuda: &Current, index: usize) -> Result<(), CudaError> {
-        if self.programs[index].is_current {
+        let program = &mut self.programs[index];
+        if program.is_current {
             return Ok(());
         }
-        let stream = self.own_stream.get();
+        let pointers = || program.buffers.iter().map(|&buffer| self.memory.pointer(buffer));
+        if let Some(known) = program.graphs.iter().position(|(had, _)| pointers().eq(had.iter().copied())) {
+            program.graphs[known..].rotate_left(1);
+            program.is_current = true;
+            return Ok(());
+        }
+        let (pointers, stream) = (pointers().collect(), self.own_stream.get());
         let graph = cuda.capture(stream, || self.emit(cuda, index, stream))?;
         let program = &mut self.programs[index];
         // Each capture gives loops new flags, and an update cannot change the flag of a conditional node.
         let has_loop = program.nodes.iter().any(|node| matches!(node.work, Work::Loop(_)));
-        if has_loop || !program.graph.as_mut().is_some_and(|old| cuda.update(old, &graph)) {
-            program.graph = Some(cuda.instantiate(stream, graph)?);
-        }
+        let oldest = (program.graphs.len() == MOST_GRAPHS).then(|| program.graphs.remove(0).1);
+        let updated = oldest.and_then(|mut old| (!has_loop && cuda.update(&mut old, &graph)).then_some(old));
+        program.graphs.push((pointers, updated.map_or_else(|| cuda.instantiate(stream, graph), Ok)?));
         program.is_current = true;
         Ok(())
     }
@@ -240,19 +306,21 @@ impl Backend for Run {
     }
 
     fn wait(&mut self) -> Result<(), Error> {
-        let (cuda, stream) = self.at_home()?;
-        Ok(cuda.synchronize(stream)?)
+        self.context.enter()?.synchronize(self.latest_stream)?;
+        self.rest();
+        Ok(())
     }
 
     fn take_status(&mut self) -> Result<Option<Status>, Error> {
-        let ((cuda, stream), mut record) = (self.at_home()?, Record::NEW);
-        cuda.download(stream, self.memory.status, bytemuck::bytes_of_mut(&mut record))?;
+        let (cuda, stream, mut record) = (self.context.enter()?, self.latest_stream, Record::NEW);
+        self.mailbox.fetch(&cuda, stream, self.memory.status, bytemuck::bytes_of_mut(&mut record))?;
         self.polling = false;
         let failure = record.failure();
         if failure.is_some() {
             let cleared = &bytemuck::bytes_of(&Record::NEW)[Record::FAILURE];
             cuda.upload(stream, self.memory.status + Record::FAILURE.start as u64, cleared)?;
         }
+        self.rest();
         Ok(failure)
     }
 

@@ -104,3 +104,29 @@ fn a_prebuilt_plan_takes_its_file_defaults_with_it() {
     assert_eq!(y(&plan), [6.0, 8.0]);
     assert_eq!(y(plan.supply("x", Box::new(Array::new(&[3], &[1, 2, 3]).unwrap())).unwrap()), [3.0, 6.0, 9.0]);
 }
+
+#[test]
+fn host_memory_is_bound_on_the_cpu_and_keeps_its_padding() {
+    let mut run = prepare(
+        r#"Plan(
+            inputs: { "a": (shape: [2, 2, 2]), "total": (shape: [2]) },
+            steps: { "twice": Expr("2 * a") },
+            outputs: ["twice"],
+            carry: { "total": "total + a[:, 0, 1]" },
+            layouts: { "twice": (order: ColumnMajor, ld: 3, pointers: true), "total": (strides: [-2]) },
+        )"#,
+    );
+    let [a, total, twice] = ["a", "total", "twice"].map(|name| run.array(name).unwrap());
+    let (mut matrices, mut totals, mut items) = ([1., 2., 3., 4., 5., 6., 7., 8.], [20., -1., 10.], [[-1_f64; 5]; 2]);
+    let address = |elements: &mut [f64]| elements.as_mut_ptr().expose_provenance() as u64;
+    let table = [address(&mut items[1]), address(&mut items[0])];
+    let table = executor::cuda::Binding::Table(table.as_ptr().expose_provenance() as u64);
+    // SAFETY: each holds its layout, and is not touched until the replays are over.
+    unsafe { run.bind([a.at(address(&mut matrices)), total.at(address(&mut totals) + 16), twice.with(table)]) }
+        .unwrap();
+    (0..2).for_each(|_| run.replay().unwrap());
+    assert_eq!(items, [[10., 14., -1., 12., 16.], [2., 6., -1., 4., 8.]]);
+    assert_eq!(totals, [32., -1., 14.]);
+    run.unbind(a).unwrap();
+    assert!(matches!(run.replay(), Err(Error::Missing(_))));
+}

@@ -52,6 +52,13 @@ impl Current {
         emitted.and(graph).map(Graph)
     }
 
+    pub fn is_captured(&self, stream: Stream) -> Result<bool, CudaError> {
+        let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+        // SAFETY: the stream is live.
+        unsafe { driver!(cuStreamIsCapturing(stream.handle(), &mut status)) }?;
+        Ok(status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
+    }
+
     fn capture_state(&self, stream: Stream) -> Result<(CUgraph, Vec<GraphNode>), CudaError> {
         let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
         // The kinds of the edges must be asked for, but can be ignored: a plain edge is the strictest.

@@ -2,7 +2,7 @@
 
 use std::env;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use crate::cuda::CudaError;
 
@@ -84,6 +84,14 @@ impl Library {
     }
 }
 
+static ADDED_FOLDERS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+
+/// Adds folders to search for NVIDIA's libraries, after the loader's own and before the usual places. Each library is
+/// searched for once, when it is first needed.
+pub fn search_folders(folders: impl IntoIterator<Item = PathBuf>) {
+    ADDED_FOLDERS.lock().unwrap_or_else(PoisonError::into_inner).extend(folders);
+}
+
 fn open(path: &Path) -> Option<libloading::Library> {
     // SAFETY: NVIDIA's libraries may be loaded at any time, on any thread.
     unsafe { libloading::Library::new(path) }.ok()
@@ -93,7 +101,7 @@ fn open(path: &Path) -> Option<libloading::Library> {
 fn usual_folders() -> Vec<PathBuf> {
     let named = ["CUDA_HOME", "CUDA_PATH", "VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(env::var_os);
     let fixed = ["/usr/local/cuda", "/opt/cuda", "/usr/local/nvidia", "/usr/lib/wsl"].map(Into::into);
-    let mut folders = Vec::new();
+    let mut folders = ADDED_FOLDERS.lock().unwrap_or_else(PoisonError::into_inner).clone();
     for root in named.chain(fixed).map(PathBuf::from).filter(|root| root.is_absolute()) {
         folders.extend([root.join("lib64"), root.join("lib")]);
         for python in children(&root.join("lib")).filter(|path| starts_with(path, "python")) {

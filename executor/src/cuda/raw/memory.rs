@@ -53,6 +53,11 @@ impl Current {
         unsafe { driver!(cuMemsetD32Async(address, value, 1, stream.handle())) }
     }
 
+    pub fn copy(&self, stream: Stream, from: u64, to: u64, bytes: usize) -> Result<(), CudaError> {
+        // SAFETY: only device memory is touched.
+        if bytes == 0 { Ok(()) } else { unsafe { driver!(cuMemcpyDtoDAsync_v2(to, from, bytes, stream.handle())) } }
+    }
+
     /// Copies to the device behind a stream's work, and waits.
     pub fn upload(&self, stream: Stream, to: u64, from: &[u8]) -> Result<(), CudaError> {
         if !from.is_empty() {
@@ -116,7 +121,8 @@ impl Mailbox {
         cuda.mark(stream, &self.copied)
     }
 
-    fn fetch(&mut self, cuda: &Current, stream: Stream, from: u64, to: &mut [u8]) -> Result<(), CudaError> {
+    /// Copies from the device behind a stream's work, and waits.
+    pub fn fetch(&mut self, cuda: &Current, stream: Stream, from: u64, to: &mut [u8]) -> Result<(), CudaError> {
         self.request(cuda, stream, from, to.len())?;
         to.copy_from_slice(&self.contents(cuda)?[..to.len()]);
         Ok(())

@@ -22,7 +22,7 @@ mod vendor;
 pub use context::{Context, Current, device_count, driver_version};
 pub use graph::{Executable, GraphNode};
 pub use kernel::{Function, Module};
-pub use library::Library;
+pub use library::{Library, search_folders};
 pub use memory::{Allocation, Mailbox, Staging};
 pub use stream::{Event, OwnedStream, Stream};
 pub use vendor::{Blas, Solver, library_version};
