@@ -92,8 +92,8 @@ impl Run {
         // SAFETY: the caller promises the same.
         unsafe {
             match &mut self.engine {
-                Engine::Cuda(run) => run.bind(bindings),
                 Engine::Cpu(host) => host.bind(bindings),
+                _ => self.cuda()?.bind(bindings),
             }
         }?;
         buffers.into_iter().for_each(|buffer| self.mark_written(buffer));
@@ -104,8 +104,8 @@ impl Run {
     pub fn unbind<T>(&mut self, handle: Handle<T>) -> Result<(), Error> {
         self.own(handle.run)?;
         let was_bound = match &mut self.engine {
-            Engine::Cuda(run) => run.unbind(handle.buffer)?,
             Engine::Cpu(host) => host.unbind(handle.buffer),
+            _ => self.cuda()?.unbind(handle.buffer)?,
         };
         if was_bound {
             self.slots[handle.buffer.0] = Slot { value: Value::None, loaded: false };

@@ -1,0 +1,26 @@
+# A project of its own, against the installed package. `ctest` runs the programs, which check their answers.
+cmake_minimum_required(VERSION 3.20)
+project(laplan_examples LANGUAGES CXX)
+enable_testing()
+find_package(laplan 0.1 REQUIRED)
+
+add_executable(slater slater.cpp)
+target_compile_features(slater PRIVATE cxx_std_17)
+target_link_libraries(slater laplan::laplan)
+laplan_prebuild(slater slater.ron --target sm_80,sm_90)
+add_test(NAME slater COMMAND slater slater.laplan)
+
+option(WITH_CUDA "Keep the C++ example's matrices on the GPU")
+if(WITH_CUDA)
+  find_package(CUDAToolkit REQUIRED)
+  target_compile_definitions(slater PRIVATE WITH_CUDA)
+  target_link_libraries(slater CUDA::cudart)
+endif()
+
+option(WITH_FORTRAN "Build the Fortran example" ON)
+if(WITH_FORTRAN)
+  enable_language(Fortran)
+  add_executable(green green.f90)
+  target_link_libraries(green laplan::static)
+  add_test(NAME green COMMAND green "${PROJECT_SOURCE_DIR}/green.ron")
+endif()
