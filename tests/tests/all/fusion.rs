@@ -1,7 +1,7 @@
 //! Whole steps of simulations: how many launches they take, and that they give what the unfused plan does.
 
-use planner::{Dtype, Options};
-use tests::{Machine, example, on_machines, plan};
+use planner::{Dtype, Gpu, Options, Target};
+use tests::{FLOATS, Machine, example, on_machines, plan};
 
 on_machines! {
     simulations: emulated = Emulator, cpu = Cpu;
@@ -19,6 +19,22 @@ fn pipelines_on_chip_are_one_launch_with_no_workspace() {
                 (1, 0),
                 "{name}, n = {n}, batch = {batch}"
             );
+        }
+    }
+}
+
+#[test]
+fn every_size_has_a_schedule() {
+    let targets = [80, 86, 90].map(|architecture| Target::Cuda(Gpu::typical(architecture).unwrap()));
+    let kinds = FLOATS.into_iter().flat_map(|dtype| targets.iter().map(move |target| (dtype, target)));
+    for name in ["invdet", "cholsolve", "lusolve", "trsv", "kalman", "svd"] {
+        let text = example(name);
+        for ((dtype, target), turn) in kinds.clone().zip(0..) {
+            for n in (1 + turn % 3..280).step_by(3) {
+                let model = plan(&text, dtype, &[("n", n), ("batch", [1, 70, 3000, 100_000][n % 4])]).model().unwrap();
+                let schedule = planner::schedule(&model, target, &Options::default());
+                assert!(schedule.is_ok(), "{name}, {dtype}, n = {n}, {target:?}: {:?}", schedule.err());
+            }
         }
     }
 }

@@ -13,6 +13,12 @@ template <unsigned COUNT> struct Dense {
   static DEVICE unsigned at(unsigned e) { return e; }
 };
 
+// The same as LINES of LENGTH. A thread keeps to one place along the lines, so its addresses differ by constants.
+template <unsigned LINES, unsigned LENGTH> struct Lines {
+  unsigned slow, fast;
+  static DEVICE Lines at(unsigned e) { return {e / LENGTH, e % LENGTH}; }
+};
+
 // The elements of a matrix of order N with `fast` ≤ `slow`, or the others if MIRRORED. Each short line is joined
 // to a long one, which makes a rectangle.
 template <unsigned N, bool MIRRORED> struct Triangle {
@@ -51,6 +57,17 @@ template <int TEAM, int ITEMS, int CREWS, class Item> struct Crew {
     template <class Visit> static DEVICE void at(unsigned step, unsigned lane, Visit visit) {
       const unsigned slot = step % slot_steps * slots + lane / lanes, start = step / slot_steps * lanes, e = start + lane % lanes;
       if ((slots <= SLOTS || slot < SLOTS) && (start + lanes <= Elements::count || e < Elements::count)) visit(SLOTS == 1 ? 0 : slot, Elements::at(e));
+    }
+  };
+
+  template <int SLOTS, unsigned LINES, unsigned LENGTH> struct Walk<SLOTS, Lines<LINES, LENGTH>> {
+    static constexpr unsigned width = least(LENGTH, size), together = size / width, pieces = ceil_div(LENGTH, width);
+    static constexpr unsigned steps = ceil_div(LINES, together) * pieces * SLOTS;
+
+    template <class Visit> static DEVICE void at(unsigned step, unsigned lane, Visit visit) {
+      const unsigned line = step / SLOTS / pieces * together, start = step / SLOTS % pieces * width;
+      const Lines<LINES, LENGTH> e = {line + lane / width, start + lane % width};
+      if (lane < together * width && (line + together <= LINES || e.slow < LINES) && (start + width <= LENGTH || e.fast < LENGTH)) visit(step % SLOTS, e);
     }
   };
 

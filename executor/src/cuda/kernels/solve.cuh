@@ -26,9 +26,10 @@ DEVICE void eliminate_unknowns(int j, int owner, int row, A a, const T (&scale)[
 template <int N, int ROWS, bool UNIT, bool HURRIED, class T, int DOWN, int SIDES, class A>
 DEVICE void substitute(int row, A a, const T (&scale)[DOWN], T (&x)[DOWN][SIDES]) {
   constexpr int STRIDE = HURRIED && ROWS >= 16 ? 4 : 1, unrolled = ROWS * DOWN * SIDES <= 32 ? ROWS : least(ROWS, 4);
+  constexpr int groups_unrolled = DOWN == 1 ? ROWS : DOWN <= 4 ? 2 : 1;
   UNROLL for (int j = 0; j < DOWN; ++j) {
     const int owners = least(ROWS, N - j * ROWS), grouped = STRIDE > 1 ? owners / STRIDE * STRIDE : 0;
-#pragma unroll unrolled
+#pragma unroll groups_unrolled
     for (int owner = 0; owner < grouped; owner += STRIDE) eliminate_unknowns<STRIDE, N, ROWS, UNIT>(j, owner, row, a, scale, x);
 #pragma unroll unrolled
     for (int owner = grouped; owner < least(owners, N - 1 - j * ROWS); ++owner) eliminate_unknowns<1, N, ROWS, UNIT>(j, owner, row, a, scale, x);

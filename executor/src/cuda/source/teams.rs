@@ -101,11 +101,21 @@ fn copy(context: &Context, teams: &Teams, stage: &Stage) -> String {
     let rank = context.launch.kernel.batch.len() + operand.shape.len();
     let tile = if let Some(Some(Place::Tile(tile))) = stage.results.first() { Some(&teams.tiles[*tile]) } else { None };
     let slots = if tile.is_some_and(|tile| tile.item_stride == 0) { 1 } else { teams.crew_items };
+    let length = |axis: usize| operand.shape[axis - context.launch.kernel.batch.len()];
     let (elements, position) = match (tile.map(|tile| &tile.layout), &axes(context, stage, rank)[..]) {
         (Some(TileLayout::Packed(uplo)), &[slow, fast]) => (
             format!("Triangle<{}, {}>", operand.shape[0], (*uplo == Uplo::Lower) != (slow < fast)),
             in_item(context, stage).counting("e.slow", [slow]).counting("e.fast", [fast]),
         ),
+        // Dividing by a length is cheap if that is a power of two, or if many items share the result.
+        (_, &[ref slow @ .., fast])
+            if slots <= 2 && !slow.is_empty() && length(fast) > 4 && !length(fast).is_power_of_two() =>
+        {
+            (
+                format!("Lines<{}, {}>", count(&operand.shape) / length(fast), length(fast)),
+                in_item(context, stage).counting("e.slow", slow.iter().copied()).counting("e.fast", [fast]),
+            )
+        }
         (_, axes) => {
             (format!("Dense<{}>", count(&operand.shape)), in_item(context, stage).counting("e", axes.iter().copied()))
         }

@@ -10,6 +10,8 @@ use crate::{Action, Dtype, Gpu, TeamChoice};
 const OTHER_REGISTERS: usize = 40;
 /// The most registers that a solve or a product gives to results at one time. It loops over the rest.
 const RESULT_REGISTERS: usize = 64;
+/// Instructions beyond which an elimination takes seconds to compile, and overflows the instruction cache.
+const LONG_CODE: usize = 6000;
 /// Multiply-adds for each item beyond which cuBLAS, with its tensor cores, is faster than a team.
 const PRODUCT_WORK: usize = 1 << 19;
 /// Right-hand sides up to which a solve streams its triangle once for each.
@@ -78,6 +80,8 @@ fn shaped(problem: &Problem, rows: usize, columns: usize) -> Option<(usize, Fit)
             };
             let shared = (selected + if rows > 1 { 2 } else { 0 }) * words;
             let cost = updated * (2 * down * multiply_add + shared) + 2 * down * sought;
+            // A step's code is repeated for each column that a thread holds.
+            let cost = cost << usize::from(across * down * across * (multiply_add + words) > LONG_CODE);
             (cost, (down * across + down + across) * words + positions, scratch)
         }
         Action::Potrf if n <= 256 => {
