@@ -159,3 +159,14 @@ pub(crate) unsafe fn free<T>(object: *mut T) {
         });
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_becomes_a_status_and_a_message() {
+        assert!(matches!(guard(|| panic!("out of {}", "range".to_owned())), Status::Internal));
+        assert_eq!(unsafe { CStr::from_ptr(laplan_message()) }, c"Laplan has a bug: out of range");
+    }
+}

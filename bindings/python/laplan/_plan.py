@@ -8,6 +8,8 @@ from . import _native
 from ._errors import UsageError
 from ._run import Run
 
+Dtype = Literal["f16", "f32", "f64", "cf32", "cf64", "i32", "bool"]
+
 
 class Plan:
     """A plan from `load` or `parse`. A notebook shows it as the graph that an H100 would run."""
@@ -19,7 +21,7 @@ class Plan:
         self,
         *,
         sizes: Mapping[str, int] | None = None,
-        dtype: Literal["f16", "f32", "f64", "cf32", "cf64", "i32", "bool"] | None = None,
+        dtype: Dtype | None = None,
         backend: Literal["auto", "cuda", "cpu"] = "auto",
         gpu: int = 0,
         memory: int | None = None,
@@ -33,14 +35,40 @@ class Plan:
         size that `Run.set_count` shortens. `check_numerics` makes a NaN or an infinity a failure. Without `check`, a
         call does not wait, and leaves failures for `Run.check`.
         """
-        for name, value in [*(sizes or {}).items(), ("gpu", gpu), ("memory", memory or 0)]:
-            if not 0 <= value < 2**63:
-                raise UsageError(f"`{name}` cannot be {value}")
-        chosen = self._native.choose(dict(sizes or {}), dtype, memory, varying, check_numerics)
-        return Run(chosen.prepare(backend, gpu), check)
+        _require_counts({"gpu": gpu})
+        return Run(self._choose(sizes, dtype, memory, varying, check_numerics).prepare(backend, gpu), check)
+
+    def build(
+        self,
+        *targets: str,
+        sizes: Mapping[str, int] | None = None,
+        dtype: Dtype | None = None,
+        memory: int | None = None,
+        varying: str | None = None,
+        check_numerics: bool = False,
+    ) -> bytes:
+        """A prebuilt plan for targets such as "sm_90", for `parse` or to save. It needs NVRTC, and no GPU."""
+        return self._choose(sizes, dtype, memory, varying, check_numerics).build(targets)
+
+    def _choose(
+        self,
+        sizes: Mapping[str, int] | None,
+        dtype: Dtype | None,
+        memory: int | None,
+        varying: str | None,
+        check_numerics: bool,
+    ) -> _native.Plan:
+        _require_counts({"memory": memory or 0, **(sizes or {})})
+        return self._native.choose(dict(sizes or {}), dtype, memory, varying, check_numerics)
 
     def _repr_svg_(self) -> str:
         return self._native.svg("sm_90")
+
+
+def _require_counts(values: Mapping[str, int]) -> None:
+    for name, value in values.items():
+        if not 0 <= value < 2**63:
+            raise UsageError(f"`{name}` cannot be {value}")
 
 
 def load(path: str | PathLike[str]) -> Plan:

@@ -60,6 +60,10 @@ impl Plan {
         Ok(Run::new(detached(py, || self.0.prepare(&Device::named(backend, gpu)?))?, gpu))
     }
 
+    fn build(&self, py: Python<'_>, targets: Vec<String>) -> PyResult<Vec<u8>> {
+        detached(py, || self.0.build(&targets.iter().map(String::as_str).collect::<Vec<_>>()))
+    }
+
     fn svg(&self, py: Python<'_>, target: &str) -> PyResult<String> {
         detached(py, || Ok(explain::svg(&*self.0.schedule_for(target)?)))
     }

@@ -1,6 +1,7 @@
 """What holds for every kind of array, on the CPU and, with `-m gpu`, on a GPU."""
 
 import pickle
+import subprocess
 import sys
 import threading
 from collections.abc import Callable
@@ -221,6 +222,16 @@ def test_a_notebook_shows_the_graph() -> None:
     plan = laplan.load(INVDET)
     for picture in (plan._repr_svg_(), plan.prepare(backend="cpu")._repr_svg_()):
         assert "log_det" in "".join(ElementTree.fromstring(picture).itertext())
+
+
+def test_nvidias_wheel_is_found_and_makes_a_prebuilt_plan(tmp_path: Path) -> None:
+    script = """import laplan, sys
+sys.stdout.buffer.write(laplan.load(sys.argv[1]).build("sm_90", sizes={"n": 3, "batch": 5}))"""
+    # No variable leads to the library, and the kernel cache is empty.
+    environment = {"PYTHONPATH": str(Path(laplan.__file__).parents[1]), "HOME": str(tmp_path)}
+    prebuilt = subprocess.check_output([sys.executable, "-c", script, INVDET], env=environment)
+    assert b"\x7fELF" in prebuilt
+    assert_allclose(laplan.parse(prebuilt).prepare()(a=MATRICES)["inverse"], np.linalg.inv(MATRICES), atol=1e-14)
 
 
 def test_other_threads_go_on_during_a_replay() -> None:
