@@ -17,6 +17,15 @@ pub struct Status {
     pub replay: u64,
 }
 
+/// What one launch took in a replay.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Spent {
+    /// Microseconds, over all its passes.
+    pub us: f64,
+    /// How many times it ran.
+    pub passes: usize,
+}
+
 /// A schedule with its memory allocated, ready to replay.
 ///
 /// A buffer's bytes are [`planner::Buffer::bytes`] long and in its layout. Inputs, outputs and state start as zeros.
@@ -44,6 +53,6 @@ pub trait Backend: Send {
     /// Sets every byte of the arena. No result depends on them, and tests use 0xff, a NaN, to show it.
     fn fill_arena(&mut self, byte: u8) -> Result<(), Error>;
 
-    /// Replays a program once, a launch at a time, and returns the microseconds that each took over all its passes.
-    fn profile(&mut self, program: usize) -> Result<Vec<f64>, Error>;
+    /// Replays a program once, a launch at a time, and returns what each took.
+    fn profile(&mut self, program: usize) -> Result<Vec<Spent>, Error>;
 }

@@ -6,7 +6,7 @@ use std::ptr::{copy_nonoverlapping, with_exposed_provenance, with_exposed_proven
 
 use planner::{BufferId, Verified};
 
-use crate::backend::{Backend, Status};
+use crate::backend::{Backend, Spent, Status};
 use crate::cuda::{Binding, Supplied, item_of, own_binding};
 use crate::{Error, cpu};
 
@@ -139,7 +139,7 @@ impl Backend for Host {
         self.backend.fill_arena(byte)
     }
 
-    fn profile(&mut self, program: usize) -> Result<Vec<f64>, Error> {
+    fn profile(&mut self, program: usize) -> Result<Vec<Spent>, Error> {
         self.around(program, |backend| backend.profile(program))
     }
 }

@@ -9,7 +9,7 @@ use super::handle::RunId;
 use super::host::Host;
 use super::inputs::{Slot, Value};
 use super::{Compiled, Entry, Handle, Untyped, strided};
-use crate::backend::Backend;
+use crate::backend::{Backend, Spent};
 use crate::{Array, Element, Error, Failure, cuda};
 
 /// What a run replays on.
@@ -272,8 +272,8 @@ impl Run {
         Ok(())
     }
 
-    /// Replays an entry a launch at a time, and returns the microseconds that each launch took.
-    pub fn profile(&mut self, entry: Entry) -> Result<Vec<f64>, Error> {
+    /// Replays an entry a launch at a time, and returns what each launch took.
+    pub fn profile(&mut self, entry: Entry) -> Result<Vec<Spent>, Error> {
         self.ready(&[entry])?;
         let times = self.engine.backend().profile(entry.program)?;
         self.mark_replayed(entry);

@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use executor::backend::Spent;
 use executor::{Entry, Error, Run};
 use planner::explain;
 use planner::schedule::Engine;
@@ -9,6 +10,8 @@ use serde::Serialize;
 
 const BURSTS: usize = 5;
 const BURST_US: f64 = 10_000.0;
+/// About what an empty kernel takes in a graph.
+const LAUNCH_US: f64 = 2.0;
 
 /// Times in microseconds. A replay is one of each entry named.
 #[derive(Debug, Serialize)]
@@ -32,10 +35,11 @@ pub struct LaunchTiming {
     pub steps: Vec<String>,
     pub engine: &'static str,
     pub us: f64,
-    /// The least traffic and arithmetic of one pass.
+    pub passes: usize,
+    /// The least traffic and arithmetic.
     pub bytes: f64,
     pub flops: f64,
-    /// The time that those take at the device's peak rates, where these are known.
+    /// The time that those, or the launches themselves, take at the device's peak rates, where these are known.
     pub floor_us: Option<f64>,
 }
 
@@ -84,8 +88,9 @@ fn launches(run: &mut Run, entries: &[Entry]) -> Result<Vec<LaunchTiming>, Error
     for &entry in entries {
         let times = run.profile(entry)?;
         let (schedule, program) = (run.schedule(), run.program(entry)?);
-        for (index, (launch, us)) in program.launches.iter().zip(times).enumerate() {
+        for (index, (launch, Spent { us, passes })) in program.launches.iter().zip(times).enumerate() {
             let explain::Floor { bytes, flops } = explain::floor(schedule, launch);
+            let (bytes, flops, least_us) = (bytes * passes as f64, flops * passes as f64, LAUNCH_US * passes as f64);
             timings.push(LaunchTiming {
                 entry: program.signature.name.clone(),
                 launch: index,
@@ -97,9 +102,11 @@ fn launches(run: &mut Run, entries: &[Entry]) -> Result<Vec<LaunchTiming>, Error
                     Engine::Vendor(_) => "vendor",
                 },
                 us,
+                passes,
                 bytes,
                 flops,
-                floor_us: peak.map(|(bytes_per_us, flops_per_us)| (bytes / bytes_per_us).max(flops / flops_per_us)),
+                floor_us: peak
+                    .map(|(bytes_per_us, flops_per_us)| (bytes / bytes_per_us).max(flops / flops_per_us).max(least_us)),
             });
         }
     }

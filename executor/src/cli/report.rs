@@ -212,9 +212,9 @@ impl Display for Timing {
         if self.profile.is_empty() {
             return Ok(());
         }
-        let header = ["launch", "engine", "time", "GB/s", "GFLOP/s", "over floor", "steps"].map(String::from);
-        let rows =
-            self.profile.iter().map(|LaunchTiming { entry, launch, steps, engine, us, bytes, flops, floor_us }| {
+        let header = ["launch", "engine", "passes", "time", "GB/s", "GFLOP/s", "over floor", "steps"].map(String::from);
+        let rows = self.profile.iter().map(
+            |LaunchTiming { entry, launch, steps, engine, us, passes, bytes, flops, floor_us }| {
                 let over = floor_us
                     .filter(|&floor| floor > 0.0)
                     .map_or("-".into(), |floor| format!("{}×", digits(us / floor, 2)));
@@ -222,13 +222,15 @@ impl Display for Timing {
                 [
                     format!("{entry} {launch}"),
                     engine.to_string(),
+                    passes.to_string(),
                     time(*us),
                     rate(*bytes),
                     rate(*flops),
                     over,
                     steps.join(", "),
                 ]
-            });
+            },
+        );
         table(f, "launches, run one at a time", [header].into_iter().chain(rows))
     }
 }

@@ -24,7 +24,7 @@ use planner::schedule::{ALIGNMENT, Part, Schedule, Skip};
 use planner::{BufferId, Home, Verified};
 
 use crate::Error;
-use crate::backend::{Backend, Status};
+use crate::backend::{Backend, Spent, Status};
 
 /// Allocates a schedule's memory on the host. The schedule may have been planned for any target.
 pub fn prepare(schedule: &Verified) -> Result<Box<dyn Backend>, Error> {
@@ -104,29 +104,30 @@ impl Machine {
         self.memory.exclusive(self.ranges[buffer.0].clone())
     }
 
-    /// Replays a program, and adds each launch's microseconds to `times_us` unless that is empty.
-    fn replay(&mut self, program: &Program, times_us: &mut [f64]) {
+    /// Replays a program, and adds each launch's time to `spent` unless that is empty.
+    fn replay(&mut self, program: &Program, spent: &mut [Spent]) {
         // Entering the pool costs a sleep and a wake, so it is done once, and only if some launch gains by it.
         if program.needs.threads > 1 {
-            rayon::scope(|_| self.run(&program.kernels, &program.parts, times_us));
+            rayon::scope(|_| self.run(&program.kernels, &program.parts, spent));
         } else {
-            self.run(&program.kernels, &program.parts, times_us);
+            self.run(&program.kernels, &program.parts, spent);
         }
         self.replays += 1;
     }
 
-    fn run(&mut self, kernels: &[Compiled], parts: &[Part], times_us: &mut [f64]) {
+    fn run(&mut self, kernels: &[Compiled], parts: &[Part], spent: &mut [Spent]) {
         for part in parts {
             match *part {
                 Part::Launches(ref launches) => {
                     for launch in launches.clone() {
-                        let timing = times_us.get_mut(launch).map(|time_us| (time_us, Instant::now()));
+                        let timing = spent.get_mut(launch).map(|spent| (spent, Instant::now()));
                         let skipped = kernels[launch].skip.map_or(0, |Skip { idle, each }| {
                             each.saturating_mul(bytemuck::pod_read_unaligned::<u32>(self.buffer(idle)) as usize)
                         });
                         kernels[launch].run(&self.memory, self.frames, skipped, &mut self.workers);
-                        if let Some((time_us, start)) = timing {
-                            *time_us += start.elapsed().as_secs_f64() * 1e6;
+                        if let Some((spent, start)) = timing {
+                            (spent.us, spent.passes) =
+                                (spent.us + start.elapsed().as_secs_f64() * 1e6, spent.passes + 1);
                         }
                     }
                     let first = self.workers.iter_mut().filter_map(|worker| worker.failure.take()).min();
@@ -136,7 +137,7 @@ impl Machine {
                 Part::Loop { ref body, counter, passes, condition } => {
                     self.buffer(counter).fill(0);
                     for finished in 1..=passes {
-                        self.run(kernels, body, times_us);
+                        self.run(kernels, body, spent);
                         self.buffer(counter).copy_from_slice(&(finished as i32).to_ne_bytes());
                         if condition.is_some_and(|condition| self.buffer(condition) == [0]) {
                             break;
@@ -183,9 +184,9 @@ impl Backend for Cpu {
         Ok(())
     }
 
-    fn profile(&mut self, program: usize) -> Result<Vec<f64>, Error> {
-        let mut times_us = vec![0.0; self.programs[program].kernels.len()];
-        self.machine.replay(&self.programs[program], &mut times_us);
-        Ok(times_us)
+    fn profile(&mut self, program: usize) -> Result<Vec<Spent>, Error> {
+        let mut spent = vec![Spent::default(); self.programs[program].kernels.len()];
+        self.machine.replay(&self.programs[program], &mut spent);
+        Ok(spent)
     }
 }

@@ -7,9 +7,10 @@ use super::capture::Recorder;
 use super::raw::{Event, Executable};
 use super::script::{Argument, Loop, Node, Work};
 use super::status::Record;
+use crate::backend::Spent;
 
 /// Replays the nodes once, and adds each one's microseconds to those of its launch.
-pub fn profile(recorder: Recorder, nodes: &[Node], times: &mut [f64]) -> Result<(), CudaError> {
+pub fn profile(recorder: Recorder, nodes: &[Node], times: &mut [Spent]) -> Result<(), CudaError> {
     let profiler = Profiler { recorder, start: recorder.cuda.event(true)?, end: recorder.cuda.event(true)? };
     profiler.run(&profiler.prepare(nodes)?, times)
 }
@@ -22,7 +23,8 @@ struct Profiler<'a> {
 
 enum Timed<'a> {
     /// One node between the two events. As a graph, its time leaves out the host's work in making the call.
-    Graph(Executable, Option<usize>),
+    /// With its launch, and whether it is the last node of that launch.
+    Graph(Executable, Option<usize>, bool),
     /// A loop, which the host drives.
     Loop(&'a Loop, Vec<Timed<'a>>),
 }
@@ -30,7 +32,7 @@ enum Timed<'a> {
 impl Profiler<'_> {
     fn prepare<'a>(&self, nodes: &'a [Node]) -> Result<Vec<Timed<'a>>, CudaError> {
         let Recorder { cuda, stream, .. } = self.recorder;
-        let each = nodes.iter().map(|node| {
+        let each = nodes.iter().enumerate().map(|(at, node)| {
             if let Work::Loop(inner) = &node.work {
                 return Ok(Timed::Loop(inner, self.prepare(&inner.body)?));
             }
@@ -39,20 +41,29 @@ impl Profiler<'_> {
                 self.recorder.work(&node.work)?;
                 cuda.mark_in_graph(stream, &self.end)
             })?;
-            Ok(Timed::Graph(cuda.instantiate(stream, graph)?, node.launch))
+            let fills_tables = nodes
+                .get(at + 1)
+                .is_some_and(|next| next.launch == node.launch && matches!(next.work, Work::Vendor { .. }));
+            let is_last = match node.work {
+                Work::Zero { .. } => false,
+                Work::Kernel { .. } => !fills_tables,
+                _ => true,
+            };
+            Ok(Timed::Graph(cuda.instantiate(stream, graph)?, node.launch, is_last))
         });
         each.collect()
     }
 
-    fn run(&self, list: &[Timed], times: &mut [f64]) -> Result<(), CudaError> {
+    fn run(&self, list: &[Timed], times: &mut [Spent]) -> Result<(), CudaError> {
         let Recorder { cuda, stream, .. } = self.recorder;
         for timed in list {
             match timed {
-                Timed::Graph(graph, launch) => {
+                Timed::Graph(graph, launch, is_last) => {
                     cuda.replay(stream, graph)?;
                     cuda.synchronize(stream)?;
                     if let Some(launch) = launch {
-                        times[*launch] += cuda.microseconds(&self.start, &self.end)?;
+                        times[*launch].us += cuda.microseconds(&self.start, &self.end)?;
+                        times[*launch].passes += usize::from(*is_last);
                     }
                 }
                 Timed::Loop(inner, body) => self.repeat(inner, body, times)?,
@@ -62,7 +73,7 @@ impl Profiler<'_> {
     }
 
     /// Does what the kernels `begin_loop` and `end_turn` do in a graph.
-    fn repeat(&self, inner: &Loop, body: &[Timed], times: &mut [f64]) -> Result<(), CudaError> {
+    fn repeat(&self, inner: &Loop, body: &[Timed], times: &mut [Spent]) -> Result<(), CudaError> {
         let Recorder { cuda, stream, memory, .. } = self.recorder;
         let (width, epoch) = (inner.counters.len(), memory.status + offset_of!(Record, epoch) as u64);
         let (mut next, mut goes_on, mut moment) = (inner.first, [1], [0; 4]);

@@ -13,7 +13,7 @@ use super::script::{Node, Script, Work, step_names};
 use super::status::Record;
 use super::{Cubins, CudaError, compile, profile};
 use crate::Error;
-use crate::backend::{Backend, Status};
+use crate::backend::{Backend, Spent, Status};
 
 /// A program keeps a graph for this many sets of addresses. Double buffering, and allocators that hand the same few
 /// blocks out in turn, then rebind for nothing.
@@ -329,9 +329,9 @@ impl Backend for Run {
         Ok(cuda.fill(stream, self.memory.arena, self.schedule.memory.workspace, byte)?)
     }
 
-    fn profile(&mut self, program: usize) -> Result<Vec<f64>, Error> {
+    fn profile(&mut self, program: usize) -> Result<Vec<Spent>, Error> {
         let (cuda, stream) = self.at_home()?;
-        let mut times = vec![0.0; self.schedule.programs[program].launches.len()];
+        let mut times = vec![Spent::default(); self.schedule.programs[program].launches.len()];
         profile::profile(self.recorder(&cuda, stream), &self.programs[program].nodes, &mut times)?;
         Ok(times)
     }

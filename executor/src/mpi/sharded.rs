@@ -6,7 +6,7 @@ use num_complex::Complex64;
 use planner::{BufferId, Dtype, Fold, Instruction, Split, StepId, Verified};
 
 use super::{PIECE, Roll, least, world};
-use crate::backend::{Backend, Status};
+use crate::backend::{Backend, Spent, Status};
 use crate::{Array, Error, Part};
 
 pub struct Sharded {
@@ -148,7 +148,7 @@ impl Backend for Sharded {
         self.ranks.inner.fill_arena(byte)
     }
 
-    fn profile(&mut self, _: usize) -> Result<Vec<f64>, Error> {
+    fn profile(&mut self, _: usize) -> Result<Vec<Spent>, Error> {
         Err(Error::Misuse("a sharded run cannot be profiled"))
     }
 }

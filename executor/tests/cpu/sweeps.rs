@@ -163,7 +163,7 @@ fn status_is_the_lowest_step_and_item_of_the_first_replay() {
     let (mut backend, first) = (builder.run(), Status { step: StepId(0), item: 70_123, info: -1, replay: 0 });
     backend.replay(0).unwrap();
     assert_eq!([backend.take_status().unwrap(), backend.take_status().unwrap()], [Some(first), None]);
-    assert_eq!(backend.profile(0).unwrap().len(), 2);
+    assert_eq!(Vec::from_iter(backend.profile(0).unwrap().iter().map(|spent| spent.passes)), [1, 1]);
     assert_eq!(backend.take_status().unwrap(), Some(Status { replay: 2, ..first }));
 }
 

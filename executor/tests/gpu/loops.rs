@@ -13,7 +13,7 @@ fn profile(run: &mut Run) {
     let main = run.entry("main").unwrap();
     let times = run.profile(main).unwrap();
     assert_eq!(times.len(), run.program(main).unwrap().launches.len());
-    assert!(times.iter().all(|&time| time > 0.0), "{times:?}");
+    assert!(times.iter().all(|time| time.us > 0.0 && time.passes > 0), "{times:?}");
 }
 
 #[test]

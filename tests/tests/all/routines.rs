@@ -13,6 +13,7 @@ on_machines! {
     streamed_solves: emulated = Emulator;
     products: emulated = Emulator, busy = BusyEmulator;
     beyond_the_chip: planned = CpuForGpu;
+    pivots_at_the_ends_of_the_range: emulated = Emulator, cpu = Cpu;
     determinants_beyond_the_dtypes_range: emulated = Emulator, cpu = Cpu;
 }
 
@@ -199,6 +200,17 @@ fn beyond_the_chip(machine: Machine) {
         }
     }
     failing(machine, Dtype::F64, 260);
+}
+
+fn pivots_at_the_ends_of_the_range(machine: Machine) {
+    for (dtype, ends) in
+        [(Dtype::F32, [f32::MAX.into(), f32::MIN_POSITIVE.into()]), (Dtype::F64, [f64::MAX, f64::MIN_POSITIVE])]
+    {
+        let text = example("invdet").replace("Normal(seed: 1)", &format!(r#"Value("diag({ends:?})")"#));
+        let outcome = machine.run(&plan(&text, dtype, &[("n", 2), ("batch", 1)]), &Options::default());
+        let products = [0, 1].map(|end| outcome.array("inverse").get(3 * end).re * ends[end]);
+        assert!(outcome.status.is_none() && products.iter().all(|x| (x - 1.0).abs() < 1e-6), "{dtype}: {products:?}");
+    }
 }
 
 fn determinants_beyond_the_dtypes_range(machine: Machine) {

@@ -91,7 +91,7 @@ template <class T> DEVICE T reciprocal(T x) {
     return conjugate(x * scale) * refine_reciprocal(size, estimate_reciprocal(size)) * scale;
   } else {
     // The top bit of the exponent tells which end of the range to move away from.
-    const T scale = high_bits(x) & 0x40000000u ? 0.25 : 4;
+    const T scale = high_bits(x) & 0x40000000u ? 0.125 : 8;
     return refine_reciprocal(x, estimate_reciprocal(x * scale) * scale);
   }
 }

@@ -117,7 +117,10 @@ impl Context<'_> {
         let Some(Skip { idle, each }) = self.launch.skip else { return body };
         let (idle, items) = (self.pointer(idle), self.launch.kernel.items());
         let block_items = teams.geometry.threads / teams.threads.max(32) * teams.crew_items;
-        format!("  if (u64(blockIdx.x) * {block_items} + u64(*{idle}) * {each} < {items}) {{\n{body}  }}\n")
+        // The vote shows the compiler that a warp takes the branch together, which its shuffles are faster for.
+        format!(
+            "  if (__any_sync(WHOLE_WARP, u64(blockIdx.x) * {block_items} + u64(*{idle}) * {each} < {items})) {{\n{body}  }}\n"
+        )
     }
 
     /// The type that numbers items. Dividing 32 bits is much cheaper, and crews look a little past the last item.
