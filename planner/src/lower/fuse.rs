@@ -26,10 +26,18 @@ pub struct Group {
 
 /// The groups, in an order that runs correctly one at a time.
 pub fn groups(assembler: &Assembler) -> Vec<Group> {
+    // Placing a kernel is slow, and nearly every merge fits. So the first try places only the finished groups.
+    let edges = dependencies(assembler.tasks);
+    let groups = merge(assembler, &edges, false);
+    let fits = |group: &Group| group.tasks.len() == 1 || assembler.launch(group).is_some();
+    if groups.iter().all(fits) { groups } else { merge(assembler, &edges, true) }
+}
+
+fn merge(assembler: &Assembler, edges: &BTreeMap<(usize, usize), usize>, cautious: bool) -> Vec<Group> {
     let tasks = assembler.tasks;
-    let edges = dependencies(tasks);
     let mut fuser = Fuser {
         assembler,
+        cautious,
         group_of: (0..tasks.len()).collect(),
         groups: tasks
             .iter()
@@ -40,7 +48,7 @@ pub fn groups(assembler: &Assembler) -> Vec<Group> {
         later: vec![Vec::new(); tasks.len()],
         earlier: vec![Vec::new(); tasks.len()],
     };
-    for (&(to, from), &rank) in &edges {
+    for (&(to, from), &rank) in edges {
         fuser.later[from].push((to, rank));
         fuser.earlier[to].push((from, rank));
     }
@@ -95,6 +103,8 @@ fn dependencies(tasks: &[Task]) -> BTreeMap<(usize, usize), usize> {
 
 struct Fuser<'a> {
     assembler: &'a Assembler<'a>,
+    /// Whether each merge is checked to fit on chip.
+    cautious: bool,
     group_of: Vec<usize>,
     /// A group that has been merged into another is empty.
     groups: Vec<Group>,
@@ -127,7 +137,7 @@ impl Fuser<'_> {
         }
         let after = self.reach(first, second, &self.later);
         let before = self.reach(second, first, &self.earlier);
-        if !after.is_disjoint(&before) || self.assembler.launch(&merged).is_none() {
+        if !after.is_disjoint(&before) || (self.cautious && self.assembler.launch(&merged).is_none()) {
             return;
         }
 
