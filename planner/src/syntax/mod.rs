@@ -12,7 +12,7 @@ use serde::Deserialize;
 pub use expression::{Expr, Form, Operator, Subscript, Suffix};
 pub(crate) use fault::refuse;
 pub use fault::{At, Checked, Fault, Span, listed, offer};
-pub use text::{Named, Operand, Text};
+pub use text::{List, Named, Operand, Text};
 
 use crate::Uplo;
 
@@ -35,7 +35,7 @@ pub struct Document {
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Input {
-    pub shape: Vec<Operand>,
+    pub shape: List<Operand>,
     pub dtype: Option<Text>,
     pub default: Option<Initial>,
 }
@@ -68,8 +68,8 @@ pub enum Operation {
     Gesvd { a: Operand, full: Option<bool> },
     Qr { a: Operand, pivoting: Option<bool> },
     Eigh { a: Operand, uplo: Option<Uplo> },
-    Permute { a: Operand, axes: Vec<Operand> },
-    Einsum { spec: Text, of: Vec<Operand> },
+    Permute { a: Operand, axes: List<Operand> },
+    Einsum { spec: Text, of: List<Operand> },
     Expr(Operand),
 }
 
@@ -84,7 +84,7 @@ impl Operation {
             Self::Getrs { lu: a, b, .. } | Self::Potrs { factor: a, b, .. } | Self::Trsm { a, b, .. } => vec![a, b],
             Self::Trsv { a, b, block_inverses, .. } => [a, b].into_iter().chain(block_inverses).collect(),
             Self::Trtri { a, block, .. } => [a].into_iter().chain(block).collect(),
-            Self::Permute { a, axes } => [a].into_iter().chain(axes).collect(),
+            Self::Permute { a, axes } => [a].into_iter().chain(axes.iter()).collect(),
             Self::Einsum { of, .. } => of.iter().collect(),
         }
     }
@@ -150,7 +150,7 @@ pub struct Layout {
     pub order: Option<Order>,
     pub ld: Option<Operand>,
     pub item_stride: Option<Operand>,
-    pub strides: Option<Vec<Operand>>,
+    pub strides: Option<List<Operand>>,
     pub pointers: bool,
     pub overwrites: Option<Text>,
 }

@@ -4,9 +4,9 @@ use std::marker::PhantomData;
 use std::ops::{Deref, Range};
 
 use ron::value::RawValue;
-use serde::de::{Deserialize, Deserializer, Error, MapAccess, Visitor};
+use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 
-use super::{Checked, Expr, Span, expression};
+use super::{Checked, Expr, Span, expression, limits};
 
 /// A string, or a value without quotes, such as `3` or `f32`, as it was written.
 #[derive(Debug)]
@@ -51,6 +51,42 @@ impl<'de> Deserialize<'de> for Operand {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let text = Text::deserialize(deserializer)?;
         Ok(Self { tree: Box::new(expression::parse(&text)), span: text.span })
+    }
+}
+
+/// A list that is refused as soon as it passes the limit, and not after megabytes of it have been parsed.
+#[derive(Debug)]
+pub struct List<T>(Vec<T>);
+
+impl<T> Deref for List<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for List<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Items<T>(PhantomData<T>);
+
+        impl<'de, T: Deserialize<'de>> Visitor<'de> for Items<T> {
+            type Value = List<T>;
+
+            fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.write_str("a list")
+            }
+
+            fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Self::Value, A::Error> {
+                let items = std::iter::from_fn(|| list.next_element().transpose()).take(limits::STEPS + 1);
+                match items.collect::<Result<Vec<_>, _>>()? {
+                    items if items.len() <= limits::STEPS => Ok(List(items)),
+                    _ => Err(Error::custom(format!("a list may have at most {} entries", limits::STEPS))),
+                }
+            }
+        }
+
+        deserializer.deserialize_seq(Items(PhantomData))
     }
 }
 

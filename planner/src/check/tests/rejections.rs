@@ -164,6 +164,7 @@ fn what_is_past_a_limit_is_refused() {
         (step("z".repeat(100_000)), "unknown name"),
         (step(format!("a[{}]", "None, ".repeat(30))), "33 axes"),
         (step(format!("[{}]", "1, ".repeat(limits::STEPS + 1))), "at most 16384 items"),
+        (format!(r#"Plan(inputs: {{"x": (shape: [{}])}})"#, "1,".repeat(2_000_000)), "at most 16384 entries"),
         (plan(&format!(r#"entries: {{"e0": (), {doubling}}}"#)), "more than 4096 entries"),
     ] {
         let error = check(&text).map(drop).unwrap_err().render("plan.ron");
