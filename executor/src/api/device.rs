@@ -90,12 +90,12 @@ impl Plan {
 
     /// [`Self::prepare`] without its last step, for a caller who will write or bind inputs that have large defaults.
     pub fn allocate(&self, device: &Device) -> Result<Run, Error> {
-        self.with_fallback(device, Compiled::allocate)
+        self.with_fallback(device, true, Compiled::allocate)
     }
 
     /// Plans and compiles, and allocates nothing.
     pub fn compile(&self, device: &Device) -> Result<Compiled, Error> {
-        self.with_fallback(device, Ok)
+        self.with_fallback(device, false, Ok)
     }
 
     /// Plans for a device, and neither compiles nor allocates.
@@ -115,12 +115,18 @@ impl Plan {
         Ok(planner::schedule(&self.model()?, &named_target(target)?, &self.options)?)
     }
 
-    fn with_fallback<T>(&self, device: &Device, finish: impl Fn(Compiled) -> Result<T, Error>) -> Result<T, Error> {
+    /// `allocates` says that `finish` will allocate every array, so that those must fit.
+    fn with_fallback<T>(
+        &self,
+        device: &Device,
+        allocates: bool,
+        finish: impl Fn(Compiled) -> Result<T, Error>,
+    ) -> Result<T, Error> {
         let fallback = match device {
             Device::Cpu => None,
-            Device::Cuda(gpu) => return finish(self.compile_on(gpu)?),
+            Device::Cuda(gpu) => return finish(self.compile_on(gpu, allocates)?),
             Device::Auto(Err(error)) => Some(error.to_string()),
-            Device::Auto(Ok(gpu)) => match self.compile_on(gpu).and_then(&finish) {
+            Device::Auto(Ok(gpu)) => match self.compile_on(gpu, allocates).and_then(&finish) {
                 Err(
                     error @ (Error::Cuda(_) | Error::Recompile { .. } | Error::OutOfMemory { .. } | Error::Schedule(_)),
                 ) => Some(error.to_string()),
@@ -132,8 +138,11 @@ impl Plan {
         finish(Compiled { checked, schedule, code: None, fallback, replanned: None })
     }
 
-    fn compile_on(&self, gpu: &Gpu) -> Result<Compiled, Error> {
+    fn compile_on(&self, gpu: &Gpu, allocates: bool) -> Result<Compiled, Error> {
         let checked = self.check()?;
+        if allocates {
+            gpu.check_room(&checked.model.buffers)?;
+        }
         let (schedule, cubins, replanned) = match self.find_build(&checked, |schedule| gpu.accepts(schedule))? {
             Ok((schedule, cubins)) => (schedule, cubins, None),
             Err(replanned) => {

@@ -5,7 +5,7 @@
 use std::fs::read_to_string;
 use std::path::Path;
 
-/// The least of what the system has available and what this process's control groups leave it.
+/// The least of what the system has available and what this process's control groups and `ulimit -v` leave it.
 pub fn available_bytes() -> usize {
     let system = field(Path::new("/proc/meminfo"), "MemAvailable:").map(|kib| kib.saturating_mul(1024));
     let groups = read_to_string("/proc/self/cgroup").unwrap_or_default();
@@ -23,7 +23,13 @@ pub fn available_bytes() -> usize {
         };
         Path::new(group).ancestors().filter_map(left).min()
     });
-    limits.chain(system).min().unwrap_or(isize::MAX as usize)
+    limits.chain(system).chain(address_space_left()).min().unwrap_or(isize::MAX as usize)
+}
+
+fn address_space_left() -> Option<usize> {
+    let limits = read_to_string("/proc/self/limits").ok()?;
+    let limit = limits.lines().find_map(|line| line.strip_prefix("Max address space"))?.split_whitespace().next()?;
+    Some(limit.parse::<usize>().ok()?.saturating_sub(field(Path::new("/proc/self/status"), "VmSize:")? * 1024))
 }
 
 /// The number that follows `name` at the start of a line.

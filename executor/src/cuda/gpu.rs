@@ -90,6 +90,12 @@ impl Gpu {
         Run::new(&self.context, schedule, cubins, memory)
     }
 
+    /// Refuses arrays that cannot fit, before seconds go into compiling for them.
+    pub(crate) fn check_room(&self, buffers: &[Buffer]) -> Result<(), Error> {
+        let (needed, available) = (memory::array_bytes(buffers, &Supplied::default()), self.free_bytes()?);
+        if needed > available { Err(Error::OutOfMemory { memory: "GPU", needed, available }) } else { Ok(()) }
+    }
+
     fn budget(&self, buffers: &[Buffer]) -> Result<usize, CudaError> {
         // Code, graphs, the libraries' handles and the rounding of allocations need some too.
         const MOST_RESERVED_BYTES: usize = 1 << 30;

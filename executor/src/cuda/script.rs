@@ -114,7 +114,9 @@ impl Script {
 pub fn vendor_call(schedule: &Schedule, launch: &Launch, vendor: &Vendor) -> Result<Call, CudaError> {
     Call::new(launch, vendor, &schedule.buffers).ok_or_else(|| {
         let steps = step_names(schedule, launch);
-        CudaError::Unsuitable(format!("cuBLAS and cuSOLVER cannot index the matrices of `{steps}`"))
+        CudaError::Unsuitable(format!(
+            "cuBLAS and cuSOLVER count in 32 bits, and cannot index the matrices of `{steps}`"
+        ))
     })
 }
 
