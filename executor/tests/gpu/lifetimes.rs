@@ -2,7 +2,8 @@
 
 use std::sync::PoisonError;
 
-use executor::{Error, Plan};
+use cudarc::driver::{CudaContext, result};
+use executor::{Array, Device, Error, Plan};
 
 use crate::{DOUBLING, GPU, device, prepare, share_gpu, values};
 
@@ -33,40 +34,66 @@ fn arrays_of_every_length_arrive_whole() {
     }
 }
 
-#[test]
-#[ignore = "needs a GPU"]
-fn runs_and_refusals_leave_memory_as_it_was() {
-    let (_alone, device) = (GPU.write().unwrap_or_else(PoisonError::into_inner), device());
-    let free_bytes = || device.gpu().unwrap().free_bytes().unwrap();
-    let n = free_bytes() / 6000;
-    let cycle = || {
-        for text in [DOUBLING, PRODUCT] {
-            prepare(text).replay().unwrap();
+/// Prepares, replays and drops. Every tenth turn fails: before anything is allocated, or after everything is.
+fn cycle(device: &Device, turn: usize) {
+    let copy = || Plan::parse(COPY).unwrap();
+    match turn % 20 {
+        9 => {
+            let error = copy().size("rows", 1 << 20).size("n", 1 << 20).prepare(device).unwrap_err();
+            assert!(matches!(error, Error::OutOfMemory { memory: "GPU", needed, .. } if needed >= 8 << 40), "{error}");
         }
-        // Either array would fit, and both do not.
-        let error = Plan::parse(COPY).unwrap().size("rows", 1000).size("n", n).prepare(&device).unwrap_err();
-        assert!(matches!(error, Error::OutOfMemory { memory: "GPU", needed, .. } if needed >= 8000 * n), "{error}");
-    };
-    cycle();
-    let before = free_bytes();
-    (0..50).for_each(|_| cycle());
-    assert_eq!(free_bytes(), before);
+        19 => {
+            let fractions = Box::new(Array::new(&[1, 2], &[1.0, 1.5]).unwrap());
+            assert!(copy().supply("x", fractions).unwrap().prepare(device).unwrap_err().to_string().contains("1.5"));
+        }
+        _ => {
+            let (text, name, expected) =
+                if turn % 20 == 0 { (PRODUCT, "square", 1024.0) } else { (DOUBLING, "x", 128.0) };
+            let mut run = prepare(text);
+            run.replay().unwrap();
+            assert_eq!(values(&mut run, name)[0], expected);
+        }
+    }
+}
+
+fn resident_bytes() -> usize {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
+    line.trim_end_matches("kB").trim().parse::<usize>().unwrap() << 10
 }
 
 #[test]
 #[ignore = "needs a GPU"]
-fn threads_prepare_replay_and_drop_at_once() {
-    let (_shared, _context) = (share_gpu(), device());
+fn a_thousand_runs_and_refusals_leave_memory_as_it_was() {
+    let (_alone, device) = (GPU.write().unwrap_or_else(PoisonError::into_inner), device());
+    let free_bytes = || device.gpu().unwrap().free_bytes().unwrap();
+    (0..100).for_each(|turn| cycle(&device, turn));
+    let (free, resident) = (free_bytes(), resident_bytes());
+    (0..1000).for_each(|turn| cycle(&device, turn));
+    assert_eq!(free_bytes(), free);
+    assert!(resident_bytes() < resident + (32 << 20), "the host held {resident} bytes, and now {}", resident_bytes());
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn threads_do_the_same_beside_one_that_allocates_and_frees() {
+    let (_shared, device) = (share_gpu(), &device());
     std::thread::scope(|scope| {
-        for (text, name, expected) in [(DOUBLING, "x", 128.0), (PRODUCT, "square", 1024.0)].repeat(4) {
-            let mut moved = prepare(text);
-            scope.spawn(move || {
-                for _ in 0..10 {
-                    moved.replay().unwrap();
-                    assert_eq!(values(&mut moved, name)[0], expected);
-                    moved = prepare(text);
-                }
-            });
+        let turns = |first: usize| scope.spawn(move || (first..first + 125).for_each(|turn| cycle(device, turn)));
+        let threads: Vec<_> = (0..8).map(turns).collect();
+        let context = CudaContext::new(0).unwrap();
+        context.bind_to_thread().unwrap();
+        while !threads.iter().all(|thread| thread.is_finished()) {
+            // SAFETY: the memory is never used.
+            unsafe { result::malloc_sync(1 << 20).and_then(|address| result::free_sync(address)) }.unwrap();
         }
     });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_run_moves_to_another_thread() {
+    let (_shared, mut run) = (share_gpu(), prepare(PRODUCT));
+    let replay = move || run.replay().map(|()| values(&mut run, "square")[0]).unwrap();
+    assert_eq!(std::thread::spawn(replay).join().unwrap(), 1024.0);
 }

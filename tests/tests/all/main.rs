@@ -2,6 +2,7 @@
 
 mod expressions;
 mod fusion;
+mod hostile;
 mod random;
 mod routines;
 mod spectral;
