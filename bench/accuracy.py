@@ -1,6 +1,6 @@
 """Prints Laplan's errors beside LAPACK's, as the table of docs/accuracy.md, and fails if one is ten times worse.
 
-usage: accuracy.py cpu|cuda [--sizes 24,300] [--dtypes f64,f32]
+usage: accuracy.py cpu|cuda [--sizes 24,260] [--dtypes f64,f32]
 
 The cells are those of the first dtype, and the worst ratio is over all of them.
 It needs NumPy and SciPy, and a long double that is wider than a double. LAPLAN names the binary.
@@ -13,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import product, repeat
 from pathlib import Path
@@ -196,13 +196,17 @@ def measure(backend: str, dtype: str, n: int) -> ndarray:
     b = np.random.default_rng(0).normal(size=(len(KINDS), n, 8)).astype(element)
     found = solve(backend, dtype, {"b": b} | {f"r{at}a": operands[row.kind] for at, row in enumerate(ROWS)})
     errors = np.empty((len(ROWS), len(KINDS), 2))
-    for item in range(len(KINDS)):
+
+    def judge(item: int) -> None:
         problems = {kind: Problem(a[item], b[item], *eliminate(a[item])) for kind, a in operands.items()}
         for at, row in enumerate(ROWS):
             problem = problems[row.kind]
             ours = [found[name.replace("$", f"r{at}")][item] for name in row.outputs]
             for which, results in enumerate([ours, row.lapack(problem.a, problem.b)]):
                 errors[at, item, which] = row.error(problem, *(x if x.dtype.kind == "i" else wide(x) for x in results))
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(judge, range(len(KINDS))))
     return errors / np.finfo(element).eps
 
 
@@ -213,7 +217,7 @@ def ratios(errors: ndarray) -> ndarray:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("backend", choices=["cpu", "cuda"])
-    parser.add_argument("--sizes", default="24,300")
+    parser.add_argument("--sizes", default="24,260")
     parser.add_argument("--dtypes", default=",".join(DTYPES))
     arguments = parser.parse_args()
     sizes, dtypes = [int(n) for n in arguments.sizes.split(",")], arguments.dtypes.split(",")

@@ -247,7 +247,8 @@ fn huge_batch_beyond_the_chip(machine: Machine) {
 }
 
 fn huge_matrix(machine: Machine) {
-    check(machine, &[&SOLVES[..], &REARRANGEMENTS].concat(), Dtype::F32, [1, 46_400, 46_400, 1]);
+    // No LU takes a matrix this large.
+    check(machine, &[&REARRANGEMENTS, &[SOLVES[2], SOLVES[1]][..]].concat(), Dtype::F32, [1, 46_400, 46_400, 1]);
 }
 
 fn huge_right_hand_sides(machine: Machine) {
