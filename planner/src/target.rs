@@ -63,6 +63,9 @@ pub struct Options {
     pub memory: Option<usize>,
     /// The team for every factorization on chip, in place of the rule's, where it fits. For measuring the rule.
     pub team: Option<TeamChoice>,
+    /// Whether matrices too large for a team get Laplan's blocked kernels, where there is one, or the vendor's calls.
+    /// `None` leaves it to the rule.
+    pub blocked: Option<bool>,
 }
 
 /// A team of threads for one item.
@@ -76,6 +79,6 @@ pub struct TeamChoice {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { rewrite: true, fuse: true, reuse: true, memory: None, team: None }
+        Self { rewrite: true, fuse: true, reuse: true, memory: None, team: None, blocked: None }
     }
 }

@@ -130,6 +130,7 @@ static unsigned __reduce_max_sync(unsigned, unsigned x) {
 
 template <class T> static T atomicAdd(T* at, T x) { return (*at += x) - x; }
 template <class T> static T atomicMin(T* at, T x) { const T old = *at; *at = x < old ? x : old; return old; }
+template <class T> static T atomicMax(T* at, T x) { const T old = *at; *at = x > old ? x : old; return old; }
 template <class T> static T atomicCAS(T* at, T expected, T x) { const T old = *at; *at = old == expected ? x : old; return old; }
 
 static int __popc(unsigned x) { return __builtin_popcount(x); }
@@ -156,6 +157,17 @@ static void finish_copies() {}
 static double estimate_reciprocal(double x) { return __hiloint2double(__double2hiint(1 / x), 0); }
 static float estimate_reciprocal(float x) { return 1 / x; }
 static void let_others_run() { emulator::yield(); }
+template <class R> static void store_together(R* place, R x, R y) { place[0] = x, place[1] = y; }
+static void fence() {}
+static int opaque(int x) { return x; }
+static void multiply_add_16x8x8(double (&c)[4], const double (&a)[4], const double (&b)[2]) {
+  const double own[6] = {a[0], a[1], a[2], a[3], b[0], b[1]};
+  const double* const* const lanes = (const double* const*)emulator::gather(emulator::Word(own));
+  const int row = threadIdx.x % 32 / 4, column = threadIdx.x % 4 * 2;
+  for (int e = 0; e < 4; ++e)
+    for (int k = 0; k < 8; ++k) c[e] += lanes[4 * row + k % 4][k / 4 * 2 + e / 2] * lanes[4 * (column + e % 2) + k % 4][4 + k / 4];
+  __syncwarp();
+}
 static float half_to_float(unsigned short bits) { return same_bits<_Float16>(bits); }
 template <class R> static unsigned short round_to_half(R x) { return same_bits<unsigned short>(_Float16(x)); }
 

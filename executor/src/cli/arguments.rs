@@ -79,6 +79,9 @@ pub struct PlanOptions {
     /// A budget for workspace, as in 2GiB [default: what the device has free]
     #[arg(long, value_name = "BYTES", value_parser = bytes)]
     pub memory: Option<usize>,
+    /// For matrices too large for one multiprocessor: Laplan's blocked kernels, or the vendor's calls [default: by rule]
+    #[arg(long, value_name = "true|false", hide_possible_values = true)]
+    pub blocked: Option<bool>,
     /// Report the first step that reads or writes a NaN or an infinity.
     #[arg(long)]
     pub check_numerics: bool,

@@ -17,6 +17,7 @@ pub fn load(path: &Path, options: &PlanOptions, notes: bool) -> Result<(Plan, Ve
     if let Some(dtype) = options.dtype {
         plan.dtype(dtype);
     }
+    plan.options().blocked = options.blocked;
     if let Some(bytes) = options.memory {
         plan.memory(bytes);
     }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use planner::schedule::{ALIGNMENT, Schedule};
+use planner::schedule::{ALIGNMENT, Grid, Place, Schedule};
 use planner::{Buffer, BufferId, Home, Type, count};
 
 use super::CudaError;
@@ -111,6 +111,16 @@ impl Supplied {
     }
 }
 
+/// That of an element, or of two neighbours where a blocked factorization moves them together.
+fn alignment(schedule: &Schedule, id: BufferId) -> usize {
+    let Type { dtype, shape } = &schedule.buffers[id.0].ty;
+    let mut launches = schedule.programs.iter().flat_map(|program| &program.launches);
+    let in_pairs = shape.last().is_some_and(|columns| columns.is_multiple_of(2))
+        && launches
+            .any(|launch| launch.engine.is_blocked() && launch.kernel.stages[0].results[0] == Some(Place::Buffer(id)));
+    if in_pairs { Grid::BLOCKED_ALIGNMENT.min(2 * dtype.bytes()) } else { dtype.bytes() }
+}
+
 fn add_extents<'a>(
     schedule: &'a Schedule,
     id: BufferId,
@@ -135,7 +145,7 @@ fn add_extents<'a>(
     };
 
     let item = item_of(buffer);
-    let (alignment, before, bytes) = (item.ty.dtype.bytes(), item.origin_bytes(), item.bytes());
+    let (alignment, before, bytes) = (alignment(schedule, id), item.origin_bytes(), item.bytes());
     let carried = schedule.programs.iter().any(|program| program.signature.carries.contains(&id));
     let written = buffer.home == Home::Output || carried;
     for (index, &address) in addresses.iter().enumerate() {

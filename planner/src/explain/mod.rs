@@ -93,6 +93,7 @@ fn engine_name(engine: &Engine) -> &'static str {
     match engine {
         Engine::Host => "host",
         Engine::Teams(_) => "teams",
+        Engine::Grid(grid) if grid.blocked => "blocked",
         Engine::Grid(_) => "grid",
         Engine::Vendor(_) => "vendor",
     }

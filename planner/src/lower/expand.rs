@@ -5,19 +5,19 @@
 
 use super::routines::Problem;
 use crate::graph::{Graph, Node, Op, Value};
-use crate::{Action, Affine, Dtype, Fold, Function, Target, Type, Uplo, count, info};
+use crate::{Action, Affine, Dtype, Fold, Function, Options, Target, Type, Uplo, count, info};
 
 /// A reduction is cut into pieces until there are this many, so that a whole device has work.
 const BUSY_PIECES: usize = 1 << 17;
 /// The range of a piece's length. The upper end also bounds the rounding error of a thread's running sum.
 const PIECE_LENGTHS: (usize, usize) = (256, 4096);
 
-pub fn expand(graph: &Graph, target: &Target) -> Graph {
+pub fn expand(graph: &Graph, target: &Target, options: &Options) -> Graph {
     let expanded = graph.rebuild(graph.roots(), |graph, _, node| {
         let Op::Act(action) = node.op else { return None };
         match action {
             Action::Reduce { fold, axes } => Some(vec![reduce_in_pieces(graph, fold, node.operands[0], axes)]),
-            _ if !Problem::goes_to_vendor(graph, node, target) => None,
+            _ if !Problem::goes_to_vendor(graph, node, target, options) => None,
             Action::Getrf { .. } => Some(getrf(graph, node)),
             Action::Potrf => Some(potrf(graph, node.operands[0])),
             Action::Solve { unit, .. } => Some(solve(graph, node, unit)),

@@ -36,7 +36,7 @@ pub fn lower(
     options: &Options,
 ) -> Result<Vec<Launch>, ScheduleError> {
     let first_new = buffers.len();
-    let tasks = task::tasks(&expand::expand(graph, target), buffers, steps, target)?;
+    let tasks = task::tasks(&expand::expand(graph, target, options), buffers, steps, target, options)?;
     let assembler = assemble::Assembler::new(&tasks, buffers, BufferId(first_new), target, options);
     let launch = |group: &fuse::Group| {
         assembler.launch(group).ok_or_else(|| ScheduleError::TooLarge {

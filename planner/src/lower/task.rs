@@ -8,7 +8,9 @@ use super::staging;
 use super::stored::stored;
 use crate::graph::{Graph, NodeId, Op, Value};
 use crate::schedule::{Engine, Formula, Place, Stage};
-use crate::{Action, Affine, Buffer, BufferId, Dtype, Home, Layout, ScheduleError, Step, StepId, Target, Type};
+use crate::{
+    Action, Affine, Buffer, BufferId, Dtype, Home, Layout, Options, ScheduleError, Step, StepId, Target, Type,
+};
 
 /// A stage whose formulas still span the batch.
 pub struct Task {
@@ -41,6 +43,7 @@ pub fn tasks(
     buffers: &mut Vec<Buffer>,
     steps: &[Step],
     target: &Target,
+    options: &Options,
 ) -> Result<Vec<Task>, ScheduleError> {
     let nodes = || graph.ids().map(|id| (id, graph.node(id)));
     let read: HashSet<BufferId> =
@@ -50,6 +53,7 @@ pub fn tasks(
         buffers,
         names: steps,
         target,
+        options,
         used: nodes().flat_map(|(_, node)| node.operands.iter().copied()).collect(),
         homes: HashMap::new(),
         stored: HashMap::new(),
@@ -90,6 +94,7 @@ pub struct List<'a> {
     pub buffers: &'a mut Vec<Buffer>,
     names: &'a [Step],
     target: &'a Target,
+    options: &'a Options,
     used: HashSet<Value>,
     /// Buffers that a value is written to, and so can be computed in, with the steps that write them.
     homes: HashMap<Value, (BufferId, StepId)>,
@@ -160,14 +165,18 @@ impl List<'_> {
         let alone = match self.target {
             target if Problem::stays_on_chip(self.graph, node, target) => None,
             Target::Cpu => Some((Engine::Host, None)),
-            Target::Cuda(gpu) => match Problem::of(action, self.graph, &node.operands).grid(gpu) {
+            Target::Cuda(gpu) => match Problem::of(action, self.graph, &node.operands).grid(gpu, self.options) {
                 Some((grid, bytes)) => Some((Engine::Grid(grid), self.scratch(id, bytes))),
                 None => return self.vendor_call(id, action, gpu),
             },
         };
         let operands = node.operands.iter().map(|&operand| self.formula(operand)).collect();
+        let blocked = alone.as_ref().is_some_and(|(engine, _)| engine.is_blocked());
         let result = |result| {
             let value = Value { node: id, result };
+            if blocked && result == 0 {
+                return Some(Place::Buffer(self.dense(value, Layout::row_major)));
+            }
             self.used.contains(&value).then(|| Place::Buffer(self.allocate(value, Layout::row_major, |_| true)))
         };
         let results = (0..node.results.len()).map(result).collect();

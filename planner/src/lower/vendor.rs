@@ -81,7 +81,8 @@ impl List<'_> {
         (0..formula.shape.len() - 2).all(|axis| !formula.varies_along(axis))
     }
 
-    fn dense(&mut self, value: Value, layout: Dense) -> crate::BufferId {
+    /// A buffer in exactly this layout to compute a value in.
+    pub fn dense(&mut self, value: Value, layout: Dense) -> crate::BufferId {
         let wanted = layout(self.graph.shape(value));
         self.allocate(value, layout, |home| *home == wanted)
     }

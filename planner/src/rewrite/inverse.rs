@@ -13,7 +13,7 @@ const ORDER: usize = 2;
 pub fn resolve(graph: &Graph, target: &Target, options: &Options) -> Graph {
     let mut inverses = HashMap::new();
     graph.rebuild(graph.roots(), |new, id, node| match node.op {
-        Op::Act(Action::Getrf { .. }) if options.rewrite && is_only_inverted(graph, id, target) => {
+        Op::Act(Action::Getrf { .. }) if options.rewrite && is_only_inverted(graph, id, target, options) => {
             let [inverse, diagonal, info] = new.act(Action::Invert, &node.operands);
             inverses.insert(id, inverse);
             // Only the `Getri` below sees the first three, and it does not look at them.
@@ -27,15 +27,13 @@ pub fn resolve(graph: &Graph, target: &Target, options: &Options) -> Graph {
     })
 }
 
-fn is_only_inverted(graph: &Graph, getrf: NodeId, target: &Target) -> bool {
+fn is_only_inverted(graph: &Graph, getrf: NodeId, target: &Target, options: &Options) -> bool {
     let own = [FACTORS, ORDER].map(|result| Value { node: getrf, result });
     let (inverses, others): (Vec<_>, Vec<_>) =
         graph.readers(getrf).map(|id| graph.node(id)).partition(|node| node.op == Op::Getri && node.operands == own);
     let wants_factors = others.iter().flat_map(|node| &node.operands).any(|x| x.node == getrf && x.result <= ORDER);
-    let sweeps = || match target {
-        Target::Cpu => true,
-        Target::Cuda(_) => Problem::of(Action::Invert, graph, &graph.node(getrf).operands).fits_on_chip(target),
-    };
+    let problem = Problem::of(Action::Invert, graph, &graph.node(getrf).operands);
+    let sweeps = || *target == Target::Cpu || problem.fits_on_chip(target) || problem.is_blocked(target, options);
     !inverses.is_empty() && !wants_factors && sweeps()
 }
 

@@ -18,6 +18,11 @@ pub enum Engine {
 }
 
 impl Engine {
+    /// Whether it is a [`Grid`] that is `blocked`.
+    pub fn is_blocked(&self) -> bool {
+        matches!(self, Self::Grid(grid) if grid.blocked)
+    }
+
     /// How a generated kernel is launched.
     pub fn geometry(&self) -> Option<Geometry> {
         match self {
@@ -107,12 +112,18 @@ pub struct Grid {
     pub blocking: Vec<usize>,
     /// How many of the first bytes of the launch's scratch are set to zero before the kernel starts.
     pub zeroed_bytes: usize,
+    /// Whether it is the action's blocked kernel. That works in its first result, which must be there, dense and
+    /// row-major, and aligned to [`Self::BLOCKED_ALIGNMENT`] if its rows are.
+    pub blocked: bool,
 }
 
 impl Grid {
+    /// The most bytes that a blocked kernel moves with one instruction.
+    pub const BLOCKED_ALIGNMENT: usize = 16;
+
     /// A grid that needs nothing zeroed.
     pub fn new(geometry: Geometry, blocking: Vec<usize>) -> Self {
-        Self { geometry, blocking, zeroed_bytes: 0 }
+        Self { geometry, blocking, zeroed_bytes: 0, blocked: false }
     }
 }
 

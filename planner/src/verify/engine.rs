@@ -30,6 +30,9 @@ pub fn check(schedule: &Schedule, launch: &Launch) -> Checked {
         (Target::Cuda(gpu), Engine::Grid(grid)) => {
             let scratch = launch.scratch.map_or(0, |id| schedule.buffers[id.0].bytes());
             require!(grid.zeroed_bytes <= scratch, "it zeroes more scratch than it has");
+            let first = kernel.stages[0].results.first().and_then(|place| place.as_ref()?.buffer());
+            let dense = first.is_some_and(|id| lies_as(&schedule.buffers[id.0], Layout::row_major));
+            require!(dense || !grid.blocked, "a blocked kernel has no row-major result to work in");
             geometry(gpu, grid.geometry)
         }
         (Target::Cuda(_), Engine::Vendor(vendor)) => call(&schedule.buffers, launch, vendor),

@@ -1,5 +1,6 @@
 //! Back end against back end. Those that need a GPU or NVRTC are ignored unless asked for.
 
+mod blocked;
 mod expressions;
 mod fusion;
 mod hostile;

@@ -18,9 +18,9 @@ on_machines! {
 }
 
 /// Well conditioned, and yet every step swaps rows.
-const GENERAL: &str = "(a + 3 * sqrt(n) * eye(n))[:, ::-1]";
+pub const GENERAL: &str = "(a + 3 * sqrt(n) * eye(n))[:, ::-1]";
 
-fn with_steps(steps: &str, outputs: &str) -> String {
+pub fn with_steps(steps: &str, outputs: &str) -> String {
     format!(
         r#"Plan(
             sizes: {{ "batch": 5, "n": 4, "m": "n", "k": 3 }},
@@ -37,7 +37,7 @@ fn with_steps(steps: &str, outputs: &str) -> String {
 }
 
 /// The three pipelines side by side, on a general and a definite matrix.
-fn three_pipelines(general: &str, definite: &str) -> String {
+pub fn three_pipelines(general: &str, definite: &str) -> String {
     let steps = format!(
         r#""lu": Getrf(a: "{general}"), "inverse": Getri(lu: "lu"), "log_det": Logdet(factor: "lu"),
            "other": Getrf(a: "2 * {general}"), "x": Getrs(lu: "other", b: "b[..., 0]", rhs: Vector),
@@ -90,7 +90,7 @@ fn tied_pivots_are_lapacks(machine: Machine) {
 }
 
 /// Item 1 is singular at its second pivot, item 2 holds a NaN, and item 3 is singular and holds an infinity.
-fn failing(machine: Machine, dtype: Dtype, n: usize) {
+pub fn failing(machine: Machine, options: &Options, dtype: Dtype, n: usize) {
     let corner = "(arange(n)[:, None] == n - 1) & (arange(n) == 0)";
     let spoil = |a: &str| {
         let singular = format!("where((item % 2 == 1), eye(n) * (arange(n) != 1), {a})");
@@ -99,7 +99,7 @@ fn failing(machine: Machine, dtype: Dtype, n: usize) {
         )
     };
     let plan = plan(&three_pipelines(&spoil(GENERAL), &spoil("p")), dtype, &[("n", n)]);
-    let outcome = machine.run(&plan, &Options::default());
+    let outcome = machine.run(&plan, options);
     let context = format!("{machine:?}, {dtype}, n = {n}");
     for name in ["lu.info", "other.info", "l.info"] {
         let infos: Vec<i32> = outcome.array(name).values().map(|x| x.re as i32).collect();
@@ -127,11 +127,11 @@ fn failing(machine: Machine, dtype: Dtype, n: usize) {
 
 fn failures(machine: Machine) {
     for (dtype, n) in [(Dtype::F64, 3), (Dtype::Cf32, 12), (Dtype::F32, 41)] {
-        failing(machine, dtype, n);
+        failing(machine, &Options::default(), dtype, n);
     }
 }
 
-fn every_solve() -> String {
+pub fn every_solve() -> String {
     let forms = [
         ("Lower", "NonUnit", "Plain"),
         ("Upper", "NonUnit", "Adjoint"),
@@ -187,6 +187,7 @@ fn products(machine: Machine) {
 }
 
 fn beyond_the_chip(machine: Machine) {
+    let vendors = Options { blocked: Some(false), ..Options::default() };
     let rectangular = with_steps(r#""lu": Getrf(a: "r")"#, r#""lu.factors", "lu.pivots""#);
     for text in [
         three_pipelines(GENERAL, "p"),
@@ -196,10 +197,10 @@ fn beyond_the_chip(machine: Machine) {
     ] {
         for batch in [1, 5] {
             let plan = plan(&text, Dtype::Cf64, &[("n", 170), ("m", 200), ("k", 50), ("batch", batch)]);
-            machine.check(&plan, &Options::default(), 1e4, &text);
+            machine.check(&plan, &vendors, 1e4, &text);
         }
     }
-    failing(machine, Dtype::F64, 260);
+    failing(machine, &vendors, Dtype::F64, 260);
 }
 
 fn pivots_at_the_ends_of_the_range(machine: Machine) {

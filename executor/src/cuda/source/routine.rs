@@ -1,6 +1,6 @@
 //! The device function of each routine, and its call.
 
-use planner::schedule::{Place, Stage};
+use planner::schedule::{Engine, Place, Stage};
 use planner::{Action, Type, Uplo};
 
 use super::formula::Scope;
@@ -8,8 +8,14 @@ use super::position::Position;
 use super::{Context, c_type};
 
 /// The headers that an action needs beyond the prelude, in order.
-pub fn headers(action: Action) -> &'static [&'static str] {
+pub fn headers(action: Action, engine: &Engine) -> &'static [&'static str] {
+    const BAND: &str = include_str!("../kernels/band.cuh");
+    const TASKS: &str = include_str!("../kernels/tasks.cuh");
     match action {
+        Action::Getrf { .. } | Action::Invert if engine.is_blocked() => {
+            &[BAND, TASKS, include_str!("../kernels/blocked_panel.cuh"), include_str!("../kernels/blocked_lu.cuh")]
+        }
+        _ if engine.is_blocked() => &[BAND, TASKS, include_str!("../kernels/blocked_triangle.cuh")],
         Action::Copy => &[include_str!("../kernels/transpose.cuh")],
         Action::Product => &[include_str!("../kernels/product.cuh")],
         Action::Getrf { .. } | Action::Invert => &[include_str!("../kernels/lu.cuh")],
@@ -77,5 +83,6 @@ pub fn call(context: &Context, stage: &Stage, in_grid: bool, blocking: &[usize],
     let arguments: String = operands.chain(results).map(|argument| format!(",\n      {argument}")).collect();
     let blocking: String = blocking.iter().map(|value| format!(", {value}")).collect();
     let ((name, sizes), suffix) = (function(stage), if in_grid { "_grid" } else { "" });
+    let suffix = if context.launch.engine.is_blocked() { "_blocked" } else { suffix };
     format!("{name}{suffix}<{}, {sizes}{blocking}>({first}{arguments});", c_type(stage.operands[0].dtype()))
 }

@@ -15,7 +15,7 @@ const LONG_CODE: usize = 6000;
 /// Multiply-adds for each item beyond which cuBLAS, with its tensor cores, is faster than a team.
 const PRODUCT_WORK: usize = 1 << 19;
 /// Right-hand sides up to which a solve streams its triangle once for each.
-const STREAMED_COLUMNS: usize = 4;
+pub const STREAMED_COLUMNS: usize = 4;
 /// Warps in a block of the streaming solve, each with 32 rows.
 const STREAMING_WARPS: usize = 4;
 

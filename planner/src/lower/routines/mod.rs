@@ -1,12 +1,13 @@
 //! What each routine needs of a GPU. This mirrors the device functions in the executor's `cuda/kernels`.
 
+mod blocked;
 mod dense;
 mod spectral;
 
 use super::stored::under_views;
 use crate::graph::{Graph, Node, Op, Value};
 use crate::schedule::{Grid, Stage};
-use crate::{Action, Dtype, Gpu, Target, TeamChoice, Type, count};
+use crate::{Action, Dtype, Gpu, Options, Target, TeamChoice, Type, count};
 
 /// What counts as on chip for a CPU: a share of a core's second-level cache.
 pub const HOST_TILE_BYTES: usize = 512 << 10;
@@ -72,9 +73,9 @@ impl Problem {
     }
 
     /// Whether a node is left to cuBLAS or cuSOLVER.
-    pub fn goes_to_vendor(graph: &Graph, node: &Node, target: &Target) -> bool {
+    pub fn goes_to_vendor(graph: &Graph, node: &Node, target: &Target, options: &Options) -> bool {
         let (&Op::Act(action), Target::Cuda(gpu)) = (&node.op, target) else { return false };
-        !Self::stays_on_chip(graph, node, target) && Self::of(action, graph, &node.operands).grid(gpu).is_none()
+        !Self::stays_on_chip(graph, node, target) && Self::of(action, graph, &node.operands).grid(gpu, options).is_none()
     }
 
     /// Whether its work is no more than a matrix's size, so that it makes do with any team.
@@ -131,7 +132,13 @@ impl Problem {
     }
 
     /// Our kernel for an item too large for a team, with its bytes of scratch. `None` leaves it to the vendor.
-    pub fn grid(&self, gpu: &Gpu) -> Option<(Grid, usize)> {
-        if self.is_spectral() { spectral::grid(self, gpu) } else { dense::grid(self, gpu) }
+    pub fn grid(&self, gpu: &Gpu, options: &Options) -> Option<(Grid, usize)> {
+        let other = || if self.is_spectral() { spectral::grid(self, gpu) } else { dense::grid(self, gpu) };
+        blocked::grid(self, gpu, options).or_else(other)
+    }
+
+    /// Whether that kernel is a blocked one.
+    pub fn is_blocked(&self, target: &Target, options: &Options) -> bool {
+        matches!(target, Target::Cuda(gpu) if blocked::grid(self, gpu, options).is_some())
     }
 }

@@ -126,7 +126,10 @@ pub fn grid(problem: &Problem, gpu: &Gpu) -> Option<(Grid, usize)> {
     let geometry = Geometry { blocks: squads * blocks, threads, shared_bytes, resident_blocks, cooperative };
     let zeroed_bytes = if cooperative { squads * COUNTER_BYTES } else { 0 };
     let blocking = [vec![threads, blocks, work_bytes], blocking].concat();
-    Some((Grid { geometry, blocking, zeroed_bytes }, work_bytes.checked_add(COUNTER_BYTES)?.checked_mul(squads)?))
+    Some((
+        Grid { zeroed_bytes, ..Grid::new(geometry, blocking) },
+        work_bytes.checked_add(COUNTER_BYTES)?.checked_mul(squads)?,
+    ))
 }
 
 /// How a squad's QR spreads columns over its threads.

@@ -1,0 +1,158 @@
+// A band: 16 rows of a matrix in a warp's registers, laid out for the tensor cores' double-precision product.
+//
+// Of each 8 columns, a lane holds an adjacent pair in two rows. A product may take its inner index in any order, so
+// the same layout serves as its result and as its left factor. The right factor is a tile in shared memory.
+
+// The width of a panel, and the order of a tile. A complex product does four times the work on twice the bytes.
+template <class T> constexpr int TILE = is_complex<T> ? 32 : 64;
+
+template <class T> struct Doubled { using Type = double; };
+template <class R> struct Doubled<Complex<R>> { using Type = cf64; };
+
+template <class To, class From> DEVICE To convert(From x) {
+  if constexpr (is_complex<To>) return {Real<To>(x.re), Real<To>(x.im)}; else return To(x);
+}
+
+template <class T> struct alignas(sizeof(T) == 4 ? 8 : 16) Pair { T left, right; };
+
+DEVICE double packed(cf32 x) { return __hiloint2double(to_bits(x.im), to_bits(x.re)); }
+
+// Stores a pair in global memory in whole sectors. The compiler would split an assignment.
+template <class T> DEVICE void store_pair(T& place, Pair<T> pair) {
+  if constexpr (sizeof(T) == 16) store_together(&place.re, pair.left.re, pair.left.im), store_together(&(&place)[1].re, pair.right.re, pair.right.im);
+  else if constexpr (is_complex<T>) store_together((double*)&place, packed(pair.left), packed(pair.right));
+  else store_together(&place, pair.left, pair.right);
+}
+
+// A row-major matrix of order N, by pairs that start in even columns. It is padded with zeros to whole tiles.
+template <class T, int N> struct Square {
+  T* origin;
+
+  DEVICE T& at(int i, int j) const { return (origin + i64(i) * N)[j]; }
+  static DEVICE bool has(int i, int j) { return N % TILE<T> == 0 || (i < N && j < N); }
+  DEVICE Pair<T> get(int i, int j) const {
+    if constexpr (N % 2 == 0) return has(i, j) ? (const Pair<T>&)at(i, j) : Pair<T>{};
+    else return {has(i, j) ? at(i, j) : T{}, has(i, j + 1) ? at(i, j + 1) : T{}};
+  }
+  DEVICE void put(int i, int j, Pair<T> pair) const {
+    if constexpr (N % 2 == 0) {
+      if (has(i, j)) store_pair(at(i, j), pair);
+    } else {
+      if (has(i, j)) at(i, j) = pair.left;
+      if (has(i, j + 1)) at(i, j + 1) = pair.right;
+    }
+  }
+};
+
+// Rows of TILE entries, spaced so that a band's lanes fall in different banks.
+template <class T> struct Tile {
+  static constexpr int PITCH = TILE<T> + (sizeof(T) == 16 ? 1 : 8), ROW_BYTES = PITCH * sizeof(T), BYTES = TILE<T> * ROW_BYTES;
+  T* origin;
+
+  DEVICE T& at(int i, int j) const { return origin[i * PITCH + j]; }
+  DEVICE Pair<T>& pair(int i, int j) const { return (Pair<T>&)at(i, j); }
+};
+
+// Reads pairs through a function of single entries.
+template <class F> DEVICE auto by_pairs(F entry) {
+  return [=](int i, int j) { return Pair<decltype(entry(0, 0))>{entry(i, j), entry(i, j + 1)}; };
+}
+
+// c += a bᵀ, for 8 columns of each of two bands and 8 × 8 entries of a tile.
+template <class E> DEVICE void add_block(E (&c)[4], const E (&a)[4], E left, E right) {
+  if constexpr (is_complex<E>) {
+    double re[4], im[4], a_re[4], a_im[4];
+    UNROLL for (int e = 0; e < 4; ++e) re[e] = c[e].re, im[e] = c[e].im, a_re[e] = a[e].re, a_im[e] = a[e].im;
+    add_block(re, a_re, left.re, right.re), add_block(im, a_re, left.im, right.im);
+    add_block(re, a_im, -left.im, -right.im), add_block(im, a_im, left.re, right.re);
+    UNROLL for (int e = 0; e < 4; ++e) c[e] = {re[e], im[e]};
+  } else {
+    multiply_add_16x8x8(c, {a[0], a[2], a[1], a[3]}, {left, right});
+  }
+}
+
+// WIDTH columns of a matrix of T, held as E. Functions that move it take a row, an even column, and a pair.
+template <class T, int WIDTH = TILE<T>, class E = typename Doubled<T>::Type> struct Band {
+  static constexpr int BLOCKS = WIDTH / 8;
+  E x[BLOCKS][4] = {};  // in each 8 columns: the pair in `row`, then that in `row + 8`
+
+  const int row = opaque(threadIdx.x % 32 / 4), column = opaque(threadIdx.x % 4 * 2);
+
+  template <class Get> DEVICE void load(Get get, int width = WIDTH) {
+    UNROLL for (int q = 0; q < BLOCKS; ++q) UNROLL for (int h = 0; h < 2; ++h) {
+      const Pair<T> pair = 8 * q < width ? get(row + 8 * h, 8 * q + column) : Pair<T>{};
+      x[q][2 * h] = convert<E>(pair.left), x[q][2 * h + 1] = convert<E>(pair.right);
+    }
+  }
+  template <class Put> DEVICE void store(Put put) const {
+    UNROLL for (int q = 0; q < BLOCKS; ++q) UNROLL for (int h = 0; h < 2; ++h)
+      put(row + 8 * h, 8 * q + column, Pair<T>{convert<T>(x[q][2 * h]), convert<T>(x[q][2 * h + 1])});
+  }
+
+  // The same for the transpose of WIDTH rows by 16 columns, whose even columns are the band's first 8 rows.
+  template <class Get> DEVICE void load_transposed(Get get, int width = WIDTH) {
+    UNROLL for (int q = 0; q < BLOCKS; ++q) UNROLL for (int e = 0; e < 2; ++e) {
+      const Pair<T> pair = 8 * q < width ? get(8 * q + column + e, 2 * row) : Pair<T>{};
+      x[q][e] = convert<E>(pair.left), x[q][2 + e] = convert<E>(pair.right);
+    }
+  }
+  template <class Put> DEVICE void store_transposed(Put put) const {
+    UNROLL for (int q = 0; q < BLOCKS; ++q) UNROLL for (int e = 0; e < 2; ++e)
+      put(8 * q + column + e, 2 * row, Pair<T>{convert<T>(x[q][e]), convert<T>(x[q][2 + e])});
+  }
+
+  // From block `first` on, subtracts `a` times the transpose of the tile's columns 8 q to 8 q + 7.
+  template <class A> DEVICE void subtract(const A (&a)[4], Tile<T> tile, int q, int first = 0) {
+    // A subtraction, unlike a negation, leaves its results in the registers that every product below wants.
+    const E negated[4] = {E{} - convert<E>(a[0]), E{} - convert<E>(a[1]), E{} - convert<E>(a[2]), E{} - convert<E>(a[3])};
+    UNROLL for (int j = first; j < BLOCKS; ++j) {
+      const Pair<T> b = tile.pair(8 * j + row, 8 * q + column);
+      add_block(x[j], negated, convert<E>(b.left), convert<E>(b.right));
+    }
+  }
+
+  // Subtracts a tileᵀ, over their first `depth` columns.
+  template <int DEPTH> DEVICE void subtract(const Band<T, DEPTH, T>& a, Tile<T> tile, int depth = DEPTH) {
+    UNROLL for (int q = 0; q < DEPTH / 8; ++q) if (8 * q < depth) subtract(a.x[q], tile, q);
+  }
+
+  // Divides the first `width` columns by the transpose of the tile's lower triangle, by substitution. Unless UNIT,
+  // the tile has the reciprocals of its diagonal.
+  template <bool UNIT> DEVICE void substitute(Tile<T> tile, int width = WIDTH) {
+    UNROLL for (int q = 0; q < BLOCKS; ++q) {
+      if (8 * q >= width) break;
+      const int own = 8 * q + column;
+      const E link = convert<E>(tile.at(own + 1, own));
+      const E scales[2] = {convert<E>(tile.at(own, own)), convert<E>(tile.at(own + 1, own + 1))};
+      UNROLL for (int turn = 0; turn < 4; ++turn) {
+        UNROLL for (int h = 0; h < 4; h += 2) {
+          E left = UNIT ? x[q][h] : x[q][h] * scales[0], right = minus_product(x[q][h + 1], left, link);
+          if (!UNIT) right = right * scales[1];
+          if (turn == 3) {
+            x[q][h] = left, x[q][h + 1] = right;
+            continue;
+          }
+          left = shuffle<4>(left, turn), right = shuffle<4>(right, turn);
+          UNROLL for (int e = 0; e < 2; ++e) {
+            const Pair<T> l = tile.pair(own + e, 8 * q + 2 * turn);
+            const E rest = minus_product(minus_product(x[q][h + e], left, convert<E>(l.left)), right, convert<E>(l.right));
+            if (column > 2 * turn) x[q][h + e] = rest;
+          }
+        }
+      }
+      subtract(x[q], tile, q, q + 1);
+    }
+  }
+};
+
+// A band that is only moved, or is a left factor.
+template <class T, int WIDTH = TILE<T>> using PlainBand = Band<T, WIDTH, T>;
+
+// The block's first TILE / 16 warps fill the first `order` rows and columns of a tile.
+template <class T, class Get> DEVICE void fill(Tile<T> tile, Get get, int order = TILE<T>) {
+  const int first = threadIdx.x / 32 * 16;
+  if (first >= order) return;
+  PlainBand<T> band;
+  band.load([&](int i, int j) { return get(first + i, j); }, order);
+  band.store([&](int i, int j, Pair<T> pair) { tile.pair(first + i, j) = pair; });
+}

@@ -1,0 +1,61 @@
+// A kernel as a list of tasks, which its blocks take in order. A task waits on counters that earlier tasks raise.
+// Those have all been taken by blocks that are running, so the wait ends however few blocks are resident.
+
+struct Tasks {
+  // What it takes from the start of shared memory, and from the start of the scratch, which must be zeroed.
+  static constexpr int SHARED_BYTES = 16, SCRATCH_BYTES = 256;
+  u64 *taken, *handed;
+  i64 ahead;  // how many tasks lie between the part of the list that is being described and this block's next one
+
+  DEVICE Tasks(char* shared, char* scratch) : taken((u64*)scratch), handed((u64*)shared) { handed[1] = 0, ahead = take(); }
+
+  // Describes the next `count` tasks of the list. The block runs `body(task)` for those that it gets.
+  template <class Body> DEVICE void each(i64 count, Body body) {
+    ROLLED for (; ahead < count; ahead += take()) body(ahead);
+    ahead -= count;
+  }
+
+  // How far the next free task is beyond the block's last.
+  DEVICE i64 take() {
+    __syncthreads();
+    if (threadIdx.x == 0) {
+      const u64 next = atomicAdd(taken, 1ull);
+      handed[0] = next - handed[1], handed[1] = next;
+    }
+    __syncthreads();
+    return handed[0];
+  }
+};
+
+// A count that only grows. All of a block's threads call these together.
+struct Progress {
+  unsigned count;
+
+  // Adds one, after everything that the block has written.
+  DEVICE void raise() {
+    __syncthreads();
+    if (threadIdx.x == 0) fence(), atomicAdd(&count, 1u);
+  }
+
+  // Waits for both counts. `seen`, which starts as 0, saves asking again for what is already known of the lesser.
+  DEVICE void await(unsigned wanted, const Progress& other, unsigned others_wanted, unsigned& seen) const {
+    if (threadIdx.x == 0 && seen < greatest(wanted, others_wanted)) {
+      unsigned mine, others;
+      while (mine = *(volatile unsigned*)&count, others = *(volatile unsigned*)&other.count, mine < wanted || others < others_wanted) let_others_run();
+      seen = least(mine, others);
+      fence();
+    }
+    __syncthreads();
+  }
+  DEVICE void await(unsigned wanted, const Progress& other, unsigned others_wanted) const {
+    unsigned seen = 0;
+    await(wanted, other, others_wanted, seen);
+  }
+  DEVICE void await(unsigned wanted) const { await(wanted, *this, wanted); }
+};
+
+// The zeroed record of each item, which follows the list's own part of the scratch.
+template <class Record, i64 BYTES> DEVICE Record& record_of(char* scratch, i64 item) {
+  static_assert(sizeof(Record) <= BYTES, "the planner gave too little scratch");
+  return *(Record*)(scratch + Tasks::SCRATCH_BYTES + item * BYTES);
+}

@@ -1,0 +1,120 @@
+//! Grids for LU, inverses, Cholesky and solves above on-chip sizes, and the rule that prefers them to the vendor's.
+
+use super::{Problem, dense};
+use crate::schedule::{Geometry, Grid};
+use crate::{Action, Gpu, Options};
+
+/// Threads that a multiprocessor runs, which leaves each 168 registers.
+const RESIDENT_THREADS: usize = 384;
+/// Threads in a block that eliminates.
+const PANEL_THREADS: usize = 128;
+/// The most rows of a panel that a thread holds, and the most blocks that share a panel.
+const PANEL_ROWS: usize = 3;
+const PANEL_PARTS: usize = 32;
+/// What the list of tasks takes from the start of shared memory, and from the start of the scratch.
+const LIST_SHARED_BYTES: usize = 16;
+const LIST_SCRATCH_BYTES: usize = 256;
+/// What the driver keeps of a multiprocessor's shared memory for each block.
+const RESERVED_SHARED_BYTES: usize = 1 << 10;
+
+/// The kernel and its bytes of scratch, unless the problem is left to the vendor.
+pub fn grid(problem: &Problem, gpu: &Gpu, options: &Options) -> Option<(Grid, usize)> {
+    // The first tensor cores with double precision are sm_80's.
+    if gpu.architecture < 80 || !options.blocked.unwrap_or_else(|| beats_vendor(gpu)) {
+        return None;
+    }
+    let &Problem { action, m, n, k, .. } = problem;
+    let tiling = Tiling::of(problem, gpu);
+    match action {
+        // Rows and columns are counted in an `int`, with room to round up.
+        _ if m != n || n.max(k) > 1 << 30 => None,
+        Action::Getrf { .. } | Action::Invert => tiling.elimination(),
+        Action::Potrf => tiling.substitution(tiling.steps, tiling.steps * (tiling.steps + 1) / 2),
+        Action::Solve { .. } if k > dense::STREAMED_COLUMNS => {
+            let strips = k.div_ceil(tiling.side);
+            tiling.substitution(strips, strips * tiling.steps)
+        }
+        _ => None,
+    }
+}
+
+/// Every dtype is multiplied in double precision, which only the data-centre GPUs do at speed.
+fn beats_vendor(gpu: &Gpu) -> bool {
+    matches!(gpu.architecture, 80 | 90 | 100)
+}
+
+/// A matrix cut into square tiles, as in the kernels' `band.cuh`.
+struct Tiling<'a> {
+    problem: &'a Problem,
+    gpu: &'a Gpu,
+    side: usize,
+    /// Tiles along a side of the matrix.
+    steps: usize,
+    /// A row of a tile in shared memory.
+    row_bytes: usize,
+}
+
+impl<'a> Tiling<'a> {
+    fn of(problem: &'a Problem, gpu: &'a Gpu) -> Self {
+        let (side, bytes) = (if problem.dtype.is_complex() { 32 } else { 64 }, problem.dtype.bytes());
+        let row_bytes = (side + if bytes == 16 { 1 } else { 8 }) * bytes;
+        Self { problem, gpu, side, steps: problem.n.div_ceil(side), row_bytes }
+    }
+
+    /// Cholesky or a solve, with this many counters and tasks for each item. A warp has 16 rows of a tile.
+    fn substitution(&self, counters: usize, tasks: usize) -> Option<(Grid, usize)> {
+        // The tile, and the 8 × 8 corner that is being factored.
+        let shared_bytes = LIST_SHARED_BYTES + self.side * self.row_bytes + 64 * 16;
+        self.grid(self.geometry(2 * self.side, shared_bytes, tasks)?, vec![], 4 * (counters + 1), 0)
+    }
+
+    fn elimination(&self) -> Option<(Grid, usize)> {
+        let (&Problem { action, dtype, n, items, .. }, &Self { side, steps, row_bytes, .. }) = (self.problem, self);
+        let (bytes, threads) = (dtype.bytes(), PANEL_THREADS);
+        let parts = n.div_ceil(threads * PANEL_ROWS);
+        let down = n.div_ceil(threads * parts);
+        let width = if bytes == 16 && down > 1 { 8 } else { 16 };
+
+        let offer_bytes = 16 + width * bytes;
+        let slice_bytes = (threads * down * (width + 1) * bytes).max(side * row_bytes);
+        let panel_bytes = 2 * (threads / 32 + parts) * offer_bytes + width * row_bytes + slice_bytes;
+        let inverse_row_bytes = if action == Action::Invert { (n + 1) * bytes } else { 0 };
+        let shared_bytes = LIST_SHARED_BYTES + panel_bytes.max(inverse_row_bytes).next_multiple_of(16);
+
+        // Strips are cut up until a step has a few tasks for every block, but no finer than a band for each warp.
+        let slots = self.gpu.multiprocessors * RESIDENT_THREADS / threads;
+        let chunks = (3 * slots).div_ceil(items.saturating_mul(steps)).min(n.div_ceil(threads / 2));
+        let geometry = self.geometry(threads, shared_bytes, steps * (chunks + 1) + parts)?;
+        if parts > PANEL_PARTS.min(geometry.blocks) {
+            return None;
+        }
+        // A pivot and four indices for each row, four counters for each step, and the parts' mail.
+        let record_bytes = steps * (side * (bytes + 16) + 16) + 4 * parts * offer_bytes + 64;
+        let heads_bytes = if chunks > 1 { steps * side * side * bytes } else { 0 };
+        let blocking = vec![threads, down, width, parts, chunks, shared_bytes];
+        self.grid(Geometry { cooperative: parts > 1, ..geometry }, blocking, record_bytes, heads_bytes)
+    }
+
+    /// As many blocks as are resident, or as can have one of each item's `tasks` at a time.
+    fn geometry(&self, threads: usize, shared_bytes: usize, tasks: usize) -> Option<Geometry> {
+        let fitting = (self.gpu.shared_bytes + RESERVED_SHARED_BYTES) / (shared_bytes + RESERVED_SHARED_BYTES);
+        let resident_blocks = fitting.min(RESIDENT_THREADS / threads);
+        let blocks = (resident_blocks * self.gpu.multiprocessors).min(tasks.saturating_mul(self.problem.items));
+        (blocks > 0).then_some(Geometry { blocks, threads, shared_bytes, resident_blocks, cooperative: false })
+    }
+
+    /// Each item has a record that starts as zeros, and after all those, `other_bytes`.
+    fn grid(
+        &self,
+        geometry: Geometry,
+        mut blocking: Vec<usize>,
+        record_bytes: usize,
+        other_bytes: usize,
+    ) -> Option<(Grid, usize)> {
+        let (items, record_bytes) = (self.problem.items, record_bytes.next_multiple_of(128));
+        let zeroed_bytes = items.checked_mul(record_bytes)?.checked_add(LIST_SCRATCH_BYTES)?;
+        blocking.push(record_bytes);
+        let bytes = items.checked_mul(other_bytes)?.checked_add(zeroed_bytes)?;
+        Some((Grid { geometry, blocking, zeroed_bytes, blocked: true }, bytes))
+    }
+}

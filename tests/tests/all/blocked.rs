@@ -1,0 +1,120 @@
+//! The blocked kernels, on both sides of each size at which they change, and the rule that chooses them.
+
+use executor::Plan;
+use executor::cuda::{resources, source::generate};
+use planner::schedule::{Engine, Grid, Schedule};
+use planner::{Dtype, Gpu, Options, Target};
+use tests::{FLOATS, Machine, example, on_machines, plan};
+
+use crate::routines::{GENERAL, every_solve, failing, three_pipelines, with_steps};
+
+on_machines! {
+    edges_of_tiles: busy = BusyEmulator;
+    strips_in_chunks: emulated = Emulator;
+    panels_in_parts: busy = BusyEmulator;
+    tied_pivots: busy = BusyEmulator;
+    failures: busy = BusyEmulator;
+    solves: busy = BusyEmulator;
+}
+
+fn schedule_for(plan: &Plan, architecture: u32, blocked: Option<bool>) -> planner::Verified {
+    let (target, options) =
+        (Target::Cuda(Gpu::typical(architecture).unwrap()), Options { blocked, ..Options::default() });
+    planner::schedule(&plan.model().unwrap(), &target, &options).unwrap()
+}
+
+fn blocked_grids(schedule: &Schedule) -> Vec<&Grid> {
+    let engines = schedule.programs[0].launches.iter().map(|launch| &launch.engine);
+    engines
+        .filter_map(|engine| if let Engine::Grid(grid) = engine { grid.blocked.then_some(grid) } else { None })
+        .collect()
+}
+
+/// Compares with the CPU a plan that must have this many blocked launches.
+fn check(machine: Machine, text: &str, dtype: Dtype, sizes: &[(&str, usize)], launches: usize, epsilons: f64) {
+    let (plan, options) = (plan(text, dtype, sizes), Options { blocked: Some(true), ..Options::default() });
+    let context = format!("{dtype}, {sizes:?}");
+    assert_eq!(blocked_grids(&machine.schedule(&plan, &options)).len(), launches, "{context}");
+    machine.check(&plan, &options, epsilons, &context);
+}
+
+fn factors_of(a: &str) -> String {
+    with_steps(&format!(r#""lu": Getrf(a: "{a}")"#), r#""lu.factors", "lu.pivots", "lu.info""#)
+}
+
+fn edges_of_tiles(machine: Machine) {
+    for (dtype, n) in [(Dtype::F64, 256), (Dtype::F32, 351), (Dtype::Cf32, 258), (Dtype::Cf64, 191)] {
+        check(machine, &three_pipelines(GENERAL, "p"), dtype, &[("n", n), ("batch", 2)], 3, 1e3);
+    }
+}
+
+fn strips_in_chunks(machine: Machine) {
+    check(machine, &example("invdet"), Dtype::F64, &[("n", 200), ("batch", 1)], 1, 1e5);
+    check(machine, &factors_of("a"), Dtype::Cf64, &[("n", 129), ("batch", 2)], 1, 1e4);
+}
+
+fn panels_in_parts(machine: Machine) {
+    for n in [384, 385] {
+        check(machine, &factors_of("a"), Dtype::F64, &[("n", n), ("batch", 1)], 1, 1e5);
+    }
+    check(machine, &example("invdet"), Dtype::F64, &[("n", 386), ("batch", 1)], 1, 1e5);
+}
+
+/// Every row has a twin of the opposite sign in the left half, and the arithmetic is exact.
+fn tied_pivots(machine: Machine) {
+    let row = "((7 * arange(n)[:, None] + 3) % n)";
+    let a = format!("0 * a + (arange(n) == {row}) - (arange(n) == {row} - n // 2)");
+    check(machine, &factors_of(&a), Dtype::F64, &[("n", 400), ("batch", 1)], 1, 0.0);
+}
+
+fn failures(machine: Machine) {
+    failing(machine, &Options { blocked: Some(true), ..Options::default() }, Dtype::F64, 250);
+}
+
+fn solves(machine: Machine) {
+    for (dtype, n, k) in [(Dtype::F64, 260, 5), (Dtype::Cf32, 257, 32), (Dtype::F32, 384, 70)] {
+        check(machine, &every_solve(), dtype, &[("n", n), ("k", k), ("batch", 1)], 4, 100.0);
+    }
+    check(machine, &every_solve(), Dtype::F64, &[("n", 260), ("k", 4), ("batch", 1)], 0, 100.0);
+
+    let singular = "where(item == 1, eye(n) * (arange(n) != 200), p)";
+    let text = with_steps(&format!(r#""x": Trsm(a: "{singular}", b: "b", uplo: Lower)"#), r#""x", "x.info""#);
+    check(machine, &text, Dtype::F64, &[("n", 260), ("k", 9), ("batch", 3)], 1, 100.0);
+}
+
+#[test]
+fn the_rule_follows_the_device_unless_overridden() {
+    let plan = plan(&example("cholsolve"), Dtype::F32, &[("n", 500)]);
+    for (architecture, choice, launches) in [(90, None, 1), (90, Some(false), 0), (86, None, 0), (86, Some(true), 1)] {
+        let schedule = schedule_for(&plan, architecture, choice);
+        assert_eq!(blocked_grids(&schedule).len(), launches, "sm_{architecture}, {choice:?}");
+        let text = planner::explain::text(&schedule);
+        assert!(text.contains(if launches > 0 { "engine blocked" } else { "engine vendor" }), "{text}");
+    }
+}
+
+#[test]
+fn workspace_stays_near_the_matrices_own_size() {
+    for name in ["invdet", "cholsolve", "lusolve"] {
+        for (n, batch) in [(256, 512), (384, 256), (768, 64), (1536, 16), (1024, 1), (8192, 1)] {
+            let schedule = schedule_for(&plan(&example(name), Dtype::F64, &[("n", n), ("batch", batch)]), 90, None);
+            assert!(schedule.memory.workspace <= 8 * n * n * batch * 5 / 4, "{name}, n = {n}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn nvrtc_compiles_them_for_every_architecture() {
+    for (architecture, dtype) in Gpu::KNOWN.into_iter().zip(FLOATS.into_iter().cycle()) {
+        for text in [three_pipelines(GENERAL, "p"), example("trsm")] {
+            let schedule = schedule_for(&plan(&text, dtype, &[("n", 500)]), architecture, Some(true));
+            assert!(!blocked_grids(&schedule).is_empty());
+            for launch in schedule.programs[0].launches.iter().filter(|launch| launch.engine.is_blocked()) {
+                let used = resources(&generate(&schedule, launch, true), architecture)
+                    .unwrap_or_else(|error| panic!("{error}"));
+                assert!(used.stack_bytes <= 512, "{dtype} on sm_{architecture}: {used:?}");
+            }
+        }
+    }
+}
