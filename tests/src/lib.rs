@@ -21,6 +21,8 @@ pub enum Machine {
     Emulator,
     /// The same, for a GPU of one multiprocessor, which gives a small batch the teams of a large one.
     BusyEmulator,
+    /// The same, for a GPU of eight, which shares out a matrix of modest size as an H100 does a huge one.
+    SmallEmulator,
     /// The first GPU.
     Gpu,
 }
@@ -72,6 +74,7 @@ impl Machine {
             Self::Cpu => Target::Cpu,
             Self::CpuForGpu | Self::Emulator => Target::Cuda(h100),
             Self::BusyEmulator => Target::Cuda(Gpu { multiprocessors: 1, ..h100 }),
+            Self::SmallEmulator => Target::Cuda(Gpu { multiprocessors: 8, ..h100 }),
             Self::Gpu => return cuda::Gpu::open(0).unwrap().schedule(&model, options).unwrap(),
         };
         planner::schedule(&model, &target, options).unwrap_or_else(|error| panic!("{error}"))
@@ -94,7 +97,7 @@ impl Machine {
         let results = signature.outputs.iter().chain(&signature.carries);
         let mut results: Vec<_> = results.map(|&id| (id, vec![0; schedule.buffers[id.0].bytes()])).collect();
 
-        let status = if let Self::Emulator | Self::BusyEmulator = self {
+        let status = if let Self::Emulator | Self::BusyEmulator | Self::SmallEmulator = self {
             let mut emulator = Emulator::new(&schedule, main);
             inputs.for_each(|(id, bytes)| emulator.bytes(id).copy_from_slice(&bytes));
             let status = emulator.replay();

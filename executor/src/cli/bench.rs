@@ -98,6 +98,7 @@ fn launches(run: &mut Run, entries: &[Entry]) -> Result<Vec<LaunchTiming>, Error
                 engine: match launch.engine {
                     Engine::Host => "cpu",
                     Engine::Teams(_) => "teams",
+                    ref engine if engine.is_blocked() => "blocked",
                     Engine::Grid(_) => "grid",
                     Engine::Vendor(_) => "vendor",
                 },

@@ -12,6 +12,8 @@ on_machines! {
     edges_of_tiles: busy = BusyEmulator;
     strips_in_chunks: emulated = Emulator;
     panels_in_parts: busy = BusyEmulator;
+    whole_strips_in_stages: busy = BusyEmulator;
+    chunks_in_stages: small = SmallEmulator;
     tied_pivots: busy = BusyEmulator;
     failures: busy = BusyEmulator;
     solves: busy = BusyEmulator;
@@ -58,6 +60,18 @@ fn panels_in_parts(machine: Machine) {
         check(machine, &factors_of("a"), Dtype::F64, &[("n", n), ("batch", 1)], 1, 1e5);
     }
     check(machine, &example("invdet"), Dtype::F64, &[("n", 386), ("batch", 1)], 1, 1e5);
+}
+
+fn whole_strips_in_stages(machine: Machine) {
+    for n in [512, 513] {
+        check(machine, &example("invdet"), Dtype::F64, &[("n", n), ("batch", 1)], 1, 1e5);
+    }
+    check(machine, &factors_of("a"), Dtype::F64, &[("n", 513), ("batch", 2)], 1, 1e5);
+}
+
+fn chunks_in_stages(machine: Machine) {
+    check(machine, &example("invdet"), Dtype::F64, &[("n", 726), ("batch", 1)], 1, 1e5);
+    check(machine, &factors_of("a"), Dtype::F64, &[("n", 726), ("batch", 1)], 1, 1e5);
 }
 
 /// Every row has a twin of the opposite sign in the left half, and the arithmetic is exact.

@@ -103,6 +103,13 @@ template <class T, int N, bool JORDAN, bool EXACT, int THREADS, int DOWN, int WI
     }
   }
 
+  // Once a part has written all that it will: whether every other has too.
+  DEVICE bool is_last_to_end() const {
+    if constexpr (PARTS == 1) return true;
+    const unsigned others = (ceil_div(least(SIDE, N - top), WIDTH) + 1) * parts() - 1;
+    return __syncthreads_or(record.slices[top / SIDE].raise() == others);
+  }
+
   DEVICE int row_at(int d) const { return first_row() + d * THREADS + threadIdx.x; }
   DEVICE T* staged(int d) const { return shared.slice[d * THREADS + threadIdx.x]; }
   DEVICE int pivot_row(int k) const { return top + k + record.source[top + k]; }
@@ -110,14 +117,15 @@ template <class T, int N, bool JORDAN, bool EXACT, int THREADS, int DOWN, int WI
   // The next slice of the `done` pivot rows, as each was when it was chosen.
   DEVICE void solve_pivot_rows(int done) const {
     const Tile<T> triangle{shared.triangle}, solved{shared.pivot_rows};
-    const bool solves = threadIdx.x / 32 == WARPS - 1;
+    const int first = (WARPS - 1 - threadIdx.x / 32) * 16;
+    const bool solves = first < WIDTH;
     fill(triangle, [&](int i, int j) { return matrix.get(pivot_row(i), top + j); }, done);
     Band<T, SIDE - WIDTH> band;
-    if (solves) band.load_transposed([&](int k, int j) { return j < WIDTH ? matrix.get(pivot_row(k), top + done + j) : Pair<T>{}; }, done);
+    if (solves) band.load_transposed([&](int k, int j) { return j < WIDTH ? matrix.get(pivot_row(k), top + done + first + j) : Pair<T>{}; }, done);
     __syncthreads();
     if (solves) {
       band.template substitute<true>(triangle, done);
-      band.store_transposed([&](int k, int j, Pair<T> pair) { if (j < WIDTH) solved.at(j, k) = pair.left, solved.at(j + 1, k) = pair.right; });
+      band.store_transposed([&](int k, int j, Pair<T> pair) { if (j < WIDTH) solved.at(first + j, k) = pair.left, solved.at(first + j + 1, k) = pair.right; });
     }
     // No part may overwrite a pivot row's slice before all have read it: the first exchange of offers sees to that.
     __syncthreads();

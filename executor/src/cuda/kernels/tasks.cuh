@@ -4,22 +4,22 @@
 struct Tasks {
   // What it takes from the start of shared memory, and from the start of the scratch, which must be zeroed.
   static constexpr int SHARED_BYTES = 16, SCRATCH_BYTES = 256;
-  u64 *taken, *handed;
-  i64 ahead;  // how many tasks lie between the part of the list that is being described and this block's next one
+  unsigned *taken, *handed;
+  unsigned ahead;  // how many tasks lie between the part of the list that is being described and this block's next one
 
-  DEVICE Tasks(char* shared, char* scratch) : taken((u64*)scratch), handed((u64*)shared) { handed[1] = 0, ahead = take(); }
+  DEVICE Tasks(char* shared, char* scratch) : taken((unsigned*)scratch), handed((unsigned*)shared) { handed[1] = 0, ahead = take(); }
 
   // Describes the next `count` tasks of the list. The block runs `body(task)` for those that it gets.
-  template <class Body> DEVICE void each(i64 count, Body body) {
+  template <class Body> DEVICE void each(unsigned count, Body body) {
     ROLLED for (; ahead < count; ahead += take()) body(ahead);
     ahead -= count;
   }
 
   // How far the next free task is beyond the block's last.
-  DEVICE i64 take() {
+  DEVICE unsigned take() {
     __syncthreads();
     if (threadIdx.x == 0) {
-      const u64 next = atomicAdd(taken, 1ull);
+      const unsigned next = atomicAdd(taken, 1u);
       handed[0] = next - handed[1], handed[1] = next;
     }
     __syncthreads();
@@ -31,10 +31,12 @@ struct Tasks {
 struct Progress {
   unsigned count;
 
-  // Adds one, after everything that the block has written.
-  DEVICE void raise() {
+  // Adds to it, after everything that the block has written. Its first thread gets the count before, and the rest 0.
+  DEVICE unsigned raise(unsigned amount = 1) {
     __syncthreads();
-    if (threadIdx.x == 0) fence(), atomicAdd(&count, 1u);
+    if (threadIdx.x > 0) return 0;
+    fence();
+    return atomicAdd(&count, amount);
   }
 
   // Waits for both counts. `seen`, which starts as 0, saves asking again for what is already known of the lesser.

@@ -6,11 +6,11 @@ use crate::{Action, Gpu, Options};
 
 /// Threads that a multiprocessor runs, which leaves each 168 registers.
 const RESIDENT_THREADS: usize = 384;
-/// Threads in a block that eliminates.
-const PANEL_THREADS: usize = 128;
-/// The most rows of a panel that a thread holds, and the most blocks that share a panel.
-const PANEL_ROWS: usize = 3;
+/// The most blocks that can share a panel, and the most that are worth their exchanges.
 const PANEL_PARTS: usize = 32;
+const USEFUL_PARTS: usize = 16;
+/// The largest order at which a full batch is eliminated fastest by several small blocks on each multiprocessor.
+const CROWDED_ORDER: usize = 512;
 /// What the list of tasks takes from the start of shared memory, and from the start of the scratch.
 const LIST_SHARED_BYTES: usize = 16;
 const LIST_SCRATCH_BYTES: usize = 256;
@@ -70,29 +70,54 @@ impl<'a> Tiling<'a> {
 
     fn elimination(&self) -> Option<(Grid, usize)> {
         let (&Problem { action, dtype, n, items, .. }, &Self { side, steps, row_bytes, .. }) = (self.problem, self);
-        let (bytes, threads) = (dtype.bytes(), PANEL_THREADS);
-        let parts = n.div_ceil(threads * PANEL_ROWS);
-        let down = n.div_ceil(threads * parts);
-        let width = if bytes == 16 && down > 1 { 8 } else { 16 };
+        let (bytes, multiprocessors) = (dtype.bytes(), self.gpu.multiprocessors);
+        // A panel is several times slower beside products, so a block has a multiprocessor to itself unless there
+        // are enough small matrices to hide that.
+        let crowded = n <= CROWDED_ORDER && items > multiprocessors / 4;
+        let (threads, most_down) = if crowded { (128, 3) } else { (256, 4) };
+        let slots = multiprocessors * (RESIDENT_THREADS / threads);
 
-        let offer_bytes = 16 + width * bytes;
-        let slice_bytes = (threads * down * (width + 1) * bytes).max(side * row_bytes);
-        let panel_bytes = 2 * (threads / 32 + parts) * offer_bytes + width * row_bytes + slice_bytes;
+        let width = |down: usize| if bytes == 16 && down > 1 { 8 } else { 16 };
+        let offer_bytes = |down| 16 + width(down) * bytes;
+        let parts = |down: usize| n.div_ceil(threads * down);
+        let panel_bytes = |down: usize| {
+            let slice_bytes = (threads * down * (width(down) + 1) * bytes).max(side * row_bytes);
+            2 * (threads / 32 + parts(down)) * offer_bytes(down) + width(down) * row_bytes + slice_bytes
+        };
+        // One block for a panel if it can be, then many while they are few beside the rest, then as few as possible.
+        let free_bytes = self.gpu.shared_bytes - LIST_SHARED_BYTES;
+        let downs = || (1..=most_down).filter(|&down| panel_bytes(down) <= free_bytes);
+        let is_spare = |&down: &usize| parts(down) <= USEFUL_PARTS.min(slots / 4 / items);
+        let fewest = downs().min_by_key(|&down| parts(down))?;
+        let down = downs().find(|down| parts(fewest) > 1 && is_spare(down)).unwrap_or(fewest);
+
+        // Longer stages make fewer passes over memory, and a longer chain from one panel to the next.
+        let kib_for_each = ((n * n).saturating_mul(items).saturating_mul(bytes) / multiprocessors) >> 10;
+        let group = match kib_for_each {
+            _ if n <= CROWDED_ORDER => 1,
+            ..512 => 1,
+            512..3072 => 3,
+            _ => 4,
+        };
+        let group = group.min(free_bytes / (side * row_bytes));
         let inverse_row_bytes = if action == Action::Invert { (n + 1) * bytes } else { 0 };
-        let shared_bytes = LIST_SHARED_BYTES + panel_bytes.max(inverse_row_bytes).next_multiple_of(16);
+        let used_bytes = panel_bytes(down).max(group * side * row_bytes).max(inverse_row_bytes);
+        let shared_bytes = LIST_SHARED_BYTES + used_bytes.next_multiple_of(16);
 
-        // Strips are cut up until a step has a few tasks for every block, but no finer than a band for each warp.
-        let slots = self.gpu.multiprocessors * RESIDENT_THREADS / threads;
-        let chunks = (3 * slots).div_ceil(items.saturating_mul(steps)).min(n.div_ceil(threads / 2));
-        let geometry = self.geometry(threads, shared_bytes, steps * (chunks + 1) + parts)?;
-        if parts > PANEL_PARTS.min(geometry.blocks) {
+        // Strips stay whole if there are plenty. Otherwise a chunk is a band for each warp, and bundles are sized to
+        // give each block a few for every panel.
+        let strips = items.saturating_mul(steps);
+        let chunks = if strips >= 2 * slots && items >= slots / 8 { 1 } else { n.div_ceil(threads / 2) };
+        let bundle = (strips.saturating_mul(chunks) / (2 * slots * group)).clamp(1, chunks.min(8));
+        let geometry = self.geometry(threads, shared_bytes, steps * (chunks + 1) + parts(down))?;
+        if parts(down) > PANEL_PARTS.min(geometry.blocks) {
             return None;
         }
         // A pivot and four indices for each row, four counters for each step, and the parts' mail.
-        let record_bytes = steps * (side * (bytes + 16) + 16) + 4 * parts * offer_bytes + 64;
-        let heads_bytes = if chunks > 1 { steps * side * side * bytes } else { 0 };
-        let blocking = vec![threads, down, width, parts, chunks, shared_bytes];
-        self.grid(Geometry { cooperative: parts > 1, ..geometry }, blocking, record_bytes, heads_bytes)
+        let record_bytes = steps * (side * (bytes + 16) + 16) + 4 * parts(down) * offer_bytes(down) + 64;
+        let spare_bytes = if action == Action::Invert && chunks > 1 { n.min(group * side) * n * bytes } else { 0 };
+        let blocking = vec![threads, down, width(down), parts(down), group, chunks, bundle, shared_bytes];
+        self.grid(Geometry { cooperative: parts(down) > 1, ..geometry }, blocking, record_bytes, spare_bytes)
     }
 
     /// As many blocks as are resident, or as can have one of each item's `tasks` at a time.

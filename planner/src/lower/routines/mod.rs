@@ -75,7 +75,8 @@ impl Problem {
     /// Whether a node is left to cuBLAS or cuSOLVER.
     pub fn goes_to_vendor(graph: &Graph, node: &Node, target: &Target, options: &Options) -> bool {
         let (&Op::Act(action), Target::Cuda(gpu)) = (&node.op, target) else { return false };
-        !Self::stays_on_chip(graph, node, target) && Self::of(action, graph, &node.operands).grid(gpu, options).is_none()
+        !Self::stays_on_chip(graph, node, target)
+            && Self::of(action, graph, &node.operands).grid(gpu, options).is_none()
     }
 
     /// Whether its work is no more than a matrix's size, so that it makes do with any team.
