@@ -43,6 +43,7 @@ static unsigned meet(Barrier& barrier, unsigned threads, Word word) {
   progressed = true;
   if (++barrier.waiting == threads) barrier.waiting = 0, ++barrier.round;
   do yield(); while (barrier.round == round);
+  progressed = true;
   return half;
 }
 

@@ -16,13 +16,17 @@ pub fn expand(graph: &Graph, target: &Target, options: &Options) -> Graph {
     let expanded = graph.rebuild(graph.roots(), |graph, _, node| {
         let Op::Act(action) = node.op else { return None };
         match action {
-            Action::Reduce { fold, axes } => Some(vec![reduce_in_pieces(graph, fold, node.operands[0], axes)]),
             _ if !Problem::goes_to_vendor(graph, node, target, options) => None,
             Action::Getrf { .. } => Some(getrf(graph, node)),
             Action::Potrf => Some(potrf(graph, node.operands[0])),
             Action::Solve { unit, .. } => Some(solve(graph, node, unit)),
             _ => None,
         }
+    });
+    // Afterwards, since the search for failed items reduces whole matrices.
+    let expanded = expanded.rebuild(expanded.roots(), |graph, _, node| {
+        let Op::Act(Action::Reduce { fold, axes }) = node.op else { return None };
+        Some(vec![reduce_in_pieces(graph, fold, node.operands[0], axes)])
     });
     expanded.pruned()
 }

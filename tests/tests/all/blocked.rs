@@ -97,11 +97,18 @@ fn solves(machine: Machine) {
 }
 
 #[test]
-fn the_rule_follows_the_device_unless_overridden() {
-    let plan = plan(&example("cholsolve"), Dtype::F32, &[("n", 500)]);
-    for (architecture, choice, launches) in [(90, None, 1), (90, Some(false), 0), (86, None, 0), (86, Some(true), 1)] {
+fn the_rule_follows_the_device_and_size_unless_overridden() {
+    for (architecture, n, choice, launches) in [
+        (90, 8192, None, 1),
+        (90, 8193, None, 0),
+        (90, 8193, Some(true), 1),
+        (90, 500, Some(false), 0),
+        (86, 500, None, 0),
+        (86, 500, Some(true), 1),
+    ] {
+        let plan = plan(&example("cholsolve"), Dtype::F32, &[("n", n), ("batch", 1)]);
         let schedule = schedule_for(&plan, architecture, choice);
-        assert_eq!(blocked_grids(&schedule).len(), launches, "sm_{architecture}, {choice:?}");
+        assert_eq!(blocked_grids(&schedule).len(), launches, "sm_{architecture}, n = {n}, {choice:?}");
         let text = planner::explain::text(&schedule);
         assert!(text.contains(if launches > 0 { "engine blocked" } else { "engine vendor" }), "{text}");
     }

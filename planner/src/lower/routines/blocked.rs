@@ -20,7 +20,7 @@ const RESERVED_SHARED_BYTES: usize = 1 << 10;
 /// The kernel and its bytes of scratch, unless the problem is left to the vendor.
 pub fn grid(problem: &Problem, gpu: &Gpu, options: &Options) -> Option<(Grid, usize)> {
     // The first tensor cores with double precision are sm_80's.
-    if gpu.architecture < 80 || !options.blocked.unwrap_or_else(|| beats_vendor(gpu)) {
+    if gpu.architecture < 80 || !options.blocked.unwrap_or_else(|| beats_vendor(problem, gpu)) {
         return None;
     }
     let &Problem { action, m, n, k, .. } = problem;
@@ -39,8 +39,15 @@ pub fn grid(problem: &Problem, gpu: &Gpu, options: &Options) -> Option<(Grid, us
 }
 
 /// Every dtype is multiplied in double precision, which only the data-centre GPUs do at speed.
-fn beats_vendor(gpu: &Gpu) -> bool {
-    matches!(gpu.architecture, 80 | 90 | 100)
+fn beats_vendor(problem: &Problem, gpu: &Gpu) -> bool {
+    let &Problem { action, n, k, .. } = problem;
+    // The vendor's products are the faster, which tells once there is little else. An inverse needs fewer here.
+    let is_mostly_products = match action {
+        Action::Invert => false,
+        Action::Solve { .. } => n > 4096 && k > 1024,
+        _ => n > 8192,
+    };
+    matches!(gpu.architecture, 80 | 90 | 100) && !is_mostly_products
 }
 
 /// A matrix cut into square tiles, as in the kernels' `band.cuh`.
@@ -107,7 +114,7 @@ impl<'a> Tiling<'a> {
         // Strips stay whole if there are plenty. Otherwise a chunk is a band for each warp, and bundles are sized to
         // give each block a few for every panel.
         let strips = items.saturating_mul(steps);
-        let chunks = if strips >= 2 * slots && items >= slots / 8 { 1 } else { n.div_ceil(threads / 2) };
+        let chunks = if strips >= slots * 3 / 2 && items >= slots / 8 { 1 } else { n.div_ceil(threads / 2) };
         let bundle = (strips.saturating_mul(chunks) / (2 * slots * group)).clamp(1, chunks.min(8));
         let geometry = self.geometry(threads, shared_bytes, steps * (chunks + 1) + parts(down))?;
         if parts(down) > PANEL_PARTS.min(geometry.blocks) {
