@@ -87,7 +87,7 @@ fn a_budget_costs_branches_first() {
 
 #[test]
 fn a_budget_then_costs_chunks() {
-    let (text, sizes) = (include_str!("../../../plans/invdet.ron"), [("n", 600), ("batch", 256)]);
+    let (text, sizes) = (include_str!("../../../plans/lusolve.ron"), [("n", 600), ("batch", 256)]);
     let schedule = plan(text, &sizes, &within(200 * MIB)).unwrap();
     assert!((50 * MIB..=200 * MIB).contains(&schedule.memory.workspace));
     assert!(schedule.memory.concessions.iter().any(|text| text.contains("walks the 256 items of")));
