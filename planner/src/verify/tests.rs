@@ -78,7 +78,7 @@ fn on_gpu() -> Schedule {
         tiles: vec![TilePlacement {
             offset: 0,
             item_stride: 64,
-            run_items: 1,
+            run_items: usize::MAX,
             layout: TileLayout::Strided(vec![1, 8]),
         }],
         stages: vec![StagePlacement::default(); 2],

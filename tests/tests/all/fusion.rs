@@ -40,7 +40,8 @@ fn every_size_has_a_schedule() {
 }
 
 fn simulations(machine: Machine) {
-    let cases: [(&str, Dtype, &[(&str, usize)]); 6] = [
+    type Sizes = &'static [(&'static str, usize)];
+    let cases: [(&str, Dtype, Sizes); 6] = [
         ("kalman", Dtype::F64, &[("batch", 37)]),
         ("kalman_track", Dtype::F64, &[("batch", 9), ("times", 4)]),
         ("gp", Dtype::F64, &[("batch", 3), ("n", 12)]),
