@@ -45,7 +45,8 @@ fn beats_vendor(problem: &Problem, gpu: &Gpu) -> bool {
     let is_mostly_products = match action {
         Action::Invert => false,
         Action::Solve { .. } => n > 4096 && k > 1024,
-        _ => n > 8192,
+        // cuSOLVER counts a matrix's elements in an int.
+        _ => n > 8192 && i32::try_from(n * n).is_ok(),
     };
     matches!(gpu.architecture, 80 | 90 | 100) && !is_mostly_products
 }
