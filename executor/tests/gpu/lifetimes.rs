@@ -9,7 +9,7 @@ use crate::{DOUBLING, GPU, device, prepare, share_gpu, values};
 
 /// Large enough to go to cuBLAS.
 const PRODUCT: &str = r#"Plan(
-    inputs: { "a": (shape: [1024, 1024], default: Value(1)) },
+    inputs: { "a": (shape: [256, 256], default: Value(1)) },
     steps: { "square": Expr("a @ a") },
     outputs: ["square"],
 )"#;
@@ -48,7 +48,7 @@ fn cycle(device: &Device, turn: usize) {
         }
         _ => {
             let (text, name, expected) =
-                if turn % 20 == 0 { (PRODUCT, "square", 1024.0) } else { (DOUBLING, "x", 128.0) };
+                if turn % 20 == 0 { (PRODUCT, "square", 256.0) } else { (DOUBLING, "x", 128.0) };
             let mut run = prepare(text);
             run.replay().unwrap();
             assert_eq!(values(&mut run, name)[0], expected);
@@ -95,5 +95,5 @@ fn threads_do_the_same_beside_one_that_allocates_and_frees() {
 fn a_run_moves_to_another_thread() {
     let (_shared, mut run) = (share_gpu(), prepare(PRODUCT));
     let replay = move || run.replay().map(|()| values(&mut run, "square")[0]).unwrap();
-    assert_eq!(std::thread::spawn(replay).join().unwrap(), 1024.0);
+    assert_eq!(std::thread::spawn(replay).join().unwrap(), 256.0);
 }

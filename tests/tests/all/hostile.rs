@@ -129,7 +129,7 @@ fn everything([_, m, n, _]: Sizes) -> Vec<Operation> {
 /// A plan's schedule, compiled. Its entries are `make`, `compute` and `main`, which counts the small residuals.
 struct Trial {
     schedule: Verified,
-    cubins: Option<cuda::Cubins>,
+    code: Option<(cuda::Gpu, cuda::Cubins)>,
     right: usize,
     context: String,
 }
@@ -157,10 +157,11 @@ impl Trial {
             counts.join(" + ")
         );
         let names: Vec<_> = operations.iter().map(|operation| operation.name).collect();
+        let gpu = (machine == Machine::Gpu).then(|| cuda::Gpu::open(0).unwrap());
         let schedule = machine.schedule(&plan(&text, dtype, &[]), options);
-        let cubins = (machine == Machine::Gpu).then(|| cuda::compile(&schedule).unwrap());
+        let code = gpu.map(|gpu| (gpu, cuda::compile(&schedule).unwrap()));
         let context = format!("{names:?} in {dtype} at {sizes:?}");
-        Self { schedule, cubins, right: operations.len() * batch * m * k, context }
+        Self { schedule, code, right: operations.len() * batch * m * k, context }
     }
 
     fn entry(&self, name: &str) -> usize {
@@ -169,8 +170,8 @@ impl Trial {
 
     /// Replays each entry once, and checks the count.
     fn run(&self) -> Box<dyn Backend> {
-        let mut backend: Box<dyn Backend> = match &self.cubins {
-            Some(cubins) => Box::new(cuda::Gpu::open(0).unwrap().prepare(&self.schedule, cubins).unwrap()),
+        let mut backend: Box<dyn Backend> = match &self.code {
+            Some((gpu, cubins)) => Box::new(gpu.prepare(&self.schedule, cubins).unwrap()),
             None => cpu::prepare(&self.schedule).unwrap(),
         };
         ["make", "compute", "main"].into_iter().for_each(|name| backend.replay(self.entry(name)).unwrap());
