@@ -48,7 +48,7 @@ fn cycle(device: &Device, turn: usize) {
         }
         _ => {
             let (text, name, expected) =
-                if turn % 20 == 0 { (PRODUCT, "square", 256.0) } else { (DOUBLING, "x", 128.0) };
+                if turn.is_multiple_of(20) { (PRODUCT, "square", 256.0) } else { (DOUBLING, "x", 128.0) };
             let mut run = prepare(text);
             run.replay().unwrap();
             assert_eq!(values(&mut run, name)[0], expected);
