@@ -86,6 +86,15 @@ fn svd_at_any_rank_and_scale() {
 }
 
 #[test]
+fn singular_vectors_do_not_drift_in_length() {
+    let a = Array::random(Dtype::F64, &[ITEMS, 200, 200]);
+    let [u, s, v, _] = perform(Action::Svd, &[&a]);
+    assert_orthonormal(&u, 50.0 * f64::EPSILON);
+    assert_orthonormal(&v, 50.0 * f64::EPSILON);
+    scale_columns(&u, &s).times(&v.adjoint()).assert_close(&a, 200.0 * f64::EPSILON);
+}
+
+#[test]
 fn a_large_projector_has_singular_values_of_one_and_zero() {
     let [q, _, _, _] =
         perform(Action::Qr { pivoting: false, full: false }, &[&Array::random(Dtype::F64, &[ITEMS, 200, 100])]);
