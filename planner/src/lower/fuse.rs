@@ -12,6 +12,8 @@ use crate::{Affine, BufferId, count};
 /// Bounds on one kernel, which keep its compilation to seconds.
 const TASKS: usize = 48;
 const ROUTINES: usize = 12;
+/// A factorization with more elements than this counts as three routines. Twelve of order 64 take NVRTC half a minute.
+const LONG_CODE_ELEMENTS: usize = 32 * 32;
 /// A copy or reduction with more elements than this for each item is better spread over the whole device.
 const ITEM_ELEMENTS: usize = 1 << 15;
 
@@ -164,7 +166,13 @@ impl Fuser<'_> {
             true => task.alone.is_none() && task.batch().len() == group.rank,
             false => count(&task.stage.operands[0].shape[group.rank..]) <= ITEM_ELEMENTS,
         };
-        tasks().all(suits) && tasks().filter(|task| task.stage.action.is_routine()).count() <= ROUTINES
+        let weight = |task: &Task| {
+            let (operands, action) = (&task.stage.operands, task.stage.action);
+            let factors = action.item_rank() == 2 && operands.len() == 1;
+            if factors && count(&operands[0].shape[group.rank..]) > LONG_CODE_ELEMENTS { 3 } else { 1 }
+        };
+        tasks().all(suits)
+            && tasks().filter(|task| task.stage.action.is_routine()).map(weight).sum::<usize>() <= ROUTINES
     }
 
     /// The groups placed strictly between `start` and `end` that `start` reaches along `edges`, with their positions.
