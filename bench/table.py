@@ -13,8 +13,10 @@ from collections.abc import Iterable
 from cases import Case
 
 PRODUCT = "laplan"
-# A workload is compared with PyTorch in double precision, whose own error is then 0, so its limit is fixed.
+# A workload or a Kalman step is compared with PyTorch in double precision, whose own error then counts as 0. So
+# their limits are fixed. In a Kalman step, LAPACK's own arithmetic is up to 15 epsilons from extended precision.
 WORKLOAD_EPSILONS = 4096
+KALMAN_EPSILONS = 30
 
 
 def best_times(paths: Iterable[str]) -> dict[str, dict[str, float]]:
@@ -26,7 +28,8 @@ def best_times(paths: Iterable[str]) -> dict[str, dict[str, float]]:
     best: dict[str, dict[str, float]] = {}
     for name, found in rows.items():
         usual = [row["error"] for row in found if row["peer"] != PRODUCT and row.get("error", math.nan) < math.inf]
-        limit = WORKLOAD_EPSILONS if Case.parse(name).is_workload else 10 * max(statistics.median(usual or [0]), 0.5)
+        case, limit = Case.parse(name), 10 * max(statistics.median(usual or [0]), 0.5)
+        limit = WORKLOAD_EPSILONS if case.is_workload else KALMAN_EPSILONS if case.pipeline == "kalman" else limit
         times = best[name] = {}
         for row in found:
             right = row.get("error", math.nan) <= limit

@@ -7,17 +7,21 @@
 
 DEVICE constexpr unsigned power_of_two_above(unsigned x) { return x <= 1 ? 1 : 2 * power_of_two_above((x + 1) / 2); }
 
+// At most `most`, and a divisor of `steps` if a large one is, so that no turn of a loop has to look for the end.
+DEVICE constexpr int steps_in_turn(int steps, int most) {
+  for (int length = most; 2 * length > most; --length) if (steps % length == 0) return length;
+  return ceil_div(steps, ceil_div(steps, most));
+}
+
 // All of an item's elements, each named by its number.
 template <unsigned COUNT> struct Dense {
   static constexpr unsigned count = COUNT;
   static DEVICE unsigned at(unsigned e) { return e; }
 };
 
-// The same as LINES of LENGTH. A thread keeps to one place along the lines, so its addresses differ by constants.
-template <unsigned LINES, unsigned LENGTH> struct Lines {
-  unsigned slow, fast;
-  static DEVICE Lines at(unsigned e) { return {e / LENGTH, e % LENGTH}; }
-};
+// The same as LINES of LENGTH. Each index comes in two parts, the thread's and the step's, so that a thread's
+// addresses differ by constants.
+template <unsigned LINES, unsigned LENGTH> struct Lines { int slow, fast, first_slow, first_fast; };
 
 // The elements of a matrix of order N with `fast` ≤ `slow`, or the others if MIRRORED. Each short line is joined
 // to a long one, which makes a rectangle.
@@ -30,6 +34,9 @@ template <unsigned N, bool MIRRORED> struct Triangle {
     return {MIRRORED ? N - 1 - slow : slow, MIRRORED ? N - 1 - fast : fast};
   }
 };
+
+template <class Elements> constexpr bool is_triangle = false;
+template <unsigned N, bool MIRRORED> constexpr bool is_triangle<Triangle<N, MIRRORED>> = true;
 
 template <int TEAM, int ITEMS, int CREWS, class Item> struct Crew {
   static constexpr unsigned size = greatest(TEAM, 32);
@@ -48,46 +55,62 @@ template <int TEAM, int ITEMS, int CREWS, class Item> struct Crew {
   DEVICE Team<TEAM> team() const { return {int(lane % TEAM)}; }
   DEVICE unsigned team_slot() const { return lane / TEAM; }
 
-  // How the crew walks the Elements in its first SLOTS: `lanes` threads to an item, and all slots in turn before the next
-  // elements, so that the arithmetic on an element's indices is done once.
-  template <int SLOTS, class Elements> struct Walk {
-    static constexpr unsigned lanes = least(power_of_two_above(Elements::count), size), slots = size / lanes;
-    static constexpr unsigned slot_steps = ceil_div(SLOTS, slots), steps = ceil_div(Elements::count, lanes) * slot_steps;
+  // Where a thread is on one step of a walk. One that has nothing to do is at another's element, so that it can load
+  // with no branch, which would keep the compiler from gathering the loads and sharing what they have in common.
+  template <class Element> struct Visit { unsigned slot; Element e; bool live; };
 
-    template <class Visit> static DEVICE void at(unsigned step, unsigned lane, Visit visit) {
+  // How the crew walks the Elements in its first SLOTS: `lanes` threads to an item, and all slots in turn before the
+  // next elements, so that the arithmetic on an element's indices is done once.
+  template <int SLOTS, class Elements> struct Walk {
+    static constexpr unsigned count = Elements::count, lanes = least(power_of_two_above(count), size), slots = size / lanes;
+    static constexpr unsigned busy = least(slots, unsigned(SLOTS)) * lanes, slot_steps = ceil_div(SLOTS, slots), steps = ceil_div(count, lanes) * slot_steps;
+
+    static DEVICE Visit<decltype(Elements::at(0))> at(unsigned step, unsigned lane) {
       const unsigned slot = step % slot_steps * slots + lane / lanes, start = step / slot_steps * lanes, e = start + lane % lanes;
-      if ((slots <= SLOTS || slot < SLOTS) && (start + lanes <= Elements::count || e < Elements::count)) visit(SLOTS == 1 ? 0 : slot, Elements::at(e));
+      const bool inside = start + lanes <= count || e < count;
+      return {slot % SLOTS, Elements::at(inside ? e : count - 1), inside && lane < busy};
     }
   };
 
   template <int SLOTS, unsigned LINES, unsigned LENGTH> struct Walk<SLOTS, Lines<LINES, LENGTH>> {
     static constexpr unsigned width = least(LENGTH, size), together = size / width, pieces = ceil_div(LENGTH, width);
-    static constexpr unsigned steps = ceil_div(LINES, together) * pieces * SLOTS;
+    static constexpr unsigned busy = together * width, slot_steps = SLOTS, steps = ceil_div(LINES, together) * pieces * SLOTS;
 
-    template <class Visit> static DEVICE void at(unsigned step, unsigned lane, Visit visit) {
-      const unsigned line = step / SLOTS / pieces * together, start = step / SLOTS % pieces * width;
-      const Lines<LINES, LENGTH> e = {line + lane / width, start + lane % width};
-      if (lane < together * width && (line + together <= LINES || e.slow < LINES) && (start + width <= LENGTH || e.fast < LENGTH)) visit(step % SLOTS, e);
+    static DEVICE Visit<Lines<LINES, LENGTH>> at(unsigned step, unsigned lane) {
+      const int line = step / SLOTS / pieces * together, start = step / SLOTS % pieces * width;
+      const int slow = least(lane / width, together - 1), fast = lane % width;
+      const bool has_line = line + together <= LINES || line + slow < LINES, has_place = start + width <= LENGTH || start + fast < LENGTH;
+      return {step % SLOTS, {has_line ? slow : 0, has_place ? fast : 0, least<int>(line, LINES - 1), start}, lane < busy && has_line && has_place};
     }
   };
 
   // store(slot, e, load(slot, e)) for each of the Elements in the first SLOTS. Each thread has AHEAD loads in flight.
   template <int SLOTS, class Elements, int AHEAD, class Load, class Store> DEVICE void copy(Load load, Store store) const {
-    constexpr int steps = Walk<SLOTS, Elements>::steps, turns = ceil_div(steps, AHEAD), ahead = ceil_div(steps, turns);
-    constexpr int unrolled = turns <= 4 ? turns : 1;
+    using Way = Walk<SLOTS, Elements>;
+    constexpr int ahead = steps_in_turn(Way::steps, AHEAD), turns = ceil_div(Way::steps, ahead), unrolled = turns <= 4 ? turns : 1;
 #pragma unroll unrolled
     for (int turn = 0; turn < turns; ++turn) {
-      decltype(load(0, Elements::at(0))) values[ahead];
-      UNROLL for (int k = 0; k < ahead; ++k) Walk<SLOTS, Elements>::at(turn * ahead + k, lane, [&](unsigned slot, auto e) { values[k] = load(slot, e); });
-      UNROLL for (int k = 0; k < ahead; ++k) Walk<SLOTS, Elements>::at(turn * ahead + k, lane, [&](unsigned slot, auto e) { store(slot, e, values[k]); });
+      decltype(load(0, Way::at(0, 0).e)) values[ahead];
+      UNROLL for (int k = 0; k < ahead; ++k) {
+        const auto visit = Way::at(turn * ahead + k, lane);
+        values[k] = load(visit.slot, visit.e);
+      }
+      UNROLL for (int k = 0; k < ahead; ++k) {
+        if (const auto visit = Way::at(turn * ahead + k, lane); visit.live) store(visit.slot, visit.e, values[k]);
+      }
     }
   }
 
   // start(slot, e) for each of the Elements in the first SLOTS, where that starts a copy which `finish_copies` waits for.
   template <int SLOTS, class Elements, class Start> DEVICE void fetch(Start start) const {
-    constexpr int steps = Walk<SLOTS, Elements>::steps, unrolled = steps <= 80 ? steps : 32;
+    using Way = Walk<SLOTS, Elements>;
+    // Unrolling turns addresses into constants, except in a triangle, where it only takes time to compile.
+    constexpr int unrolled = is_triangle<Elements> ? greatest(Way::slot_steps, 8u) : Way::steps <= 80 ? Way::steps : 32;
+    if (lane >= Way::busy) return;
 #pragma unroll unrolled
-    for (int step = 0; step < steps; ++step) Walk<SLOTS, Elements>::at(step, lane, start);
+    for (int step = 0; step < Way::steps; ++step) {
+      if (const auto visit = Way::at(step, lane); visit.live) start(visit.slot, visit.e);
+    }
   }
 
   // store(slot, e, fold of load(slot, e, r) over r below LENGTH), with LANES neighbouring threads for each element.

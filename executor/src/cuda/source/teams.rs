@@ -108,14 +108,12 @@ fn copy(context: &Context, teams: &Teams, stage: &Stage) -> String {
             in_item(context, stage).counting("e.slow", [slow]).counting("e.fast", [fast]),
         ),
         // Dividing by a length is cheap if that is a power of two, or if many items share the result.
-        (_, &[ref slow @ .., fast])
-            if slots <= 2 && !slow.is_empty() && length(fast) > 4 && !length(fast).is_power_of_two() =>
-        {
-            (
-                format!("Lines<{}, {}>", count(&operand.shape) / length(fast), length(fast)),
-                in_item(context, stage).counting("e.slow", slow.iter().copied()).counting("e.fast", [fast]),
-            )
-        }
+        (_, &[slow, fast]) if slots <= 2 && length(fast) > 4 && !length(fast).is_power_of_two() => (
+            format!("Lines<{}, {}>", length(slow), length(fast)),
+            ["e.", "e.first_"].into_iter().fold(in_item(context, stage), |position, part| {
+                position.counting(format!("{part}slow"), [slow]).counting(format!("{part}fast"), [fast])
+            }),
+        ),
         (_, axes) => {
             (format!("Dense<{}>", count(&operand.shape)), in_item(context, stage).counting("e", axes.iter().copied()))
         }

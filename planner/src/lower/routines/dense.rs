@@ -34,7 +34,9 @@ pub fn threads(problem: &Problem, gpu: &Gpu) -> usize {
     let registers = |threads: usize| match (action, threads) {
         (Action::Potrf, ..4) => 18,
         (_, ..4) | (Action::Potrf, ..8) => 36,
-        (Action::Getrf { .. } | Action::Invert, 32..) => 128,
+        // An elimination's code grows with the square of a thread's elements, and its time to compile with that.
+        (Action::Getrf { .. } | Action::Invert, 32) => (80 * problem.words()).min(128),
+        (Action::Getrf { .. } | Action::Invert, 64..) => (32 * problem.words()).max(72),
         (Action::Potrf, _) => 162,
         _ => 72,
     };
