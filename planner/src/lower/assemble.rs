@@ -38,8 +38,17 @@ impl<'a> Assembler<'a> {
 
     /// The group's launch, or `None` if it does not fit on chip.
     pub fn launch(&self, group: &Group) -> Option<Launch> {
+        // A lone task is known to fit, but only without the tiles of what it would fetch early.
+        self.launch_with(group, true).or_else(|| (group.tasks.len() == 1).then(|| self.launch_with(group, false))?)
+    }
+
+    fn launch_with(&self, group: &Group, fetch_early: bool) -> Option<Launch> {
         let alone = &self.tasks[group.tasks[0]].alone;
-        let kernel = self.kernel(group, alone.is_none() && *self.target != Target::Cpu);
+        let for_teams = alone.is_none() && *self.target != Target::Cpu;
+        let mut kernel = self.kernel(group, for_teams);
+        if for_teams {
+            staging::stage(&mut kernel, self.buffers, fetch_early);
+        }
         let (engine, scratch) = match (alone, self.target) {
             (Some(alone), _) => alone.clone(),
             (None, Target::Cpu) if kernel.tiles.iter().map(Type::bytes).sum::<usize>() > HOST_TILE_BYTES => {
@@ -86,9 +95,6 @@ impl<'a> Assembler<'a> {
             }
             kernel.stages.push(stage);
             kernel.stages.append(&mut copies);
-        }
-        if for_teams {
-            staging::stage(&mut kernel, self.buffers);
         }
         kernel
     }

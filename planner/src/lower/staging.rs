@@ -11,9 +11,11 @@ const SMALL_BYTES: usize = 2 << 10;
 /// Among copies and reductions, an item this small is fetched once if several stages read all of it.
 const REREAD_BYTES: usize = 48 << 10;
 
-pub fn stage(kernel: &mut Kernel, buffers: &[Buffer]) {
+pub fn stage(kernel: &mut Kernel, buffers: &[Buffer], fetch_early: bool) {
     let mut stages = std::mem::take(&mut kernel.stages);
-    fetch_items(kernel, &mut stages, buffers);
+    if fetch_early {
+        fetch_items(kernel, &mut stages, buffers);
+    }
     for mut stage in stages {
         if stage.action.is_routine() {
             copy_operands(kernel, &mut stage);

@@ -39,14 +39,29 @@ fn every_size_has_a_schedule() {
     }
 }
 
+#[test]
+fn a_matrix_that_fills_the_chip_can_be_made_of_many_vectors() {
+    let inputs: String = (0..12).map(|at| format!(r#""v{at}": (shape: [500, "n"]), "#)).collect();
+    let sum: String = (0..12).map(|at| format!(" + v{at}[:, None]")).collect();
+    let text = format!(
+        r#"Plan(sizes: {{ "n": 1 }}, inputs: {{ {inputs} }},
+        steps: {{ "lu": Getrf(a: "eye(n){sum}"), "x": Getri(lu: "lu") }}, outputs: ["x"])"#
+    );
+    for n in 100..115 {
+        let (model, target) = (plan(&text, Dtype::F64, &[("n", n)]).model().unwrap(), Gpu::typical(86).unwrap());
+        assert_eq!(planner::schedule(&model, &Target::Cuda(target), &Options::default()).err(), None, "n = {n}");
+    }
+}
+
 fn simulations(machine: Machine) {
     type Sizes = &'static [(&'static str, usize)];
-    let cases: [(&str, Dtype, Sizes); 6] = [
+    let cases: [(&str, Dtype, Sizes); 7] = [
         ("kalman", Dtype::F64, &[("batch", 37)]),
         ("kalman_track", Dtype::F64, &[("batch", 9), ("times", 4)]),
         ("gp", Dtype::F64, &[("batch", 3), ("n", 12)]),
         ("newton", Dtype::F64, &[("cells", 40)]),
         ("dyson", Dtype::Cf64, &[("k", 5), ("frequencies", 3)]),
+        ("dyson", Dtype::Cf64, &[("k", 2), ("frequencies", 3), ("bands", 40)]),
         ("dyson_mu", Dtype::F64, &[("k", 2), ("frequencies", 4)]),
     ];
     for (name, dtype, sizes) in cases {
