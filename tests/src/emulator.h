@@ -25,7 +25,8 @@ constexpr unsigned STACK_BYTES = 1 << 16, GUARD_BYTES = 256;
 // Threads leave their words in alternate halves, so one meeting is enough to exchange them.
 struct Barrier { unsigned waiting, round; Word words[2][32]; bool any[2]; };
 struct Block { Barrier all, warps[32]; char* shared; };
-struct Fiber { jmp_buf place; char* stack; bool started, done; };
+struct Copy { void* to; const void* from; size_t bytes; Copy* next; };
+struct Fiber { jmp_buf place; char* stack; Copy* copies; bool started, done; };
 
 static jmp_buf scheduler;
 static Block* block;
@@ -83,7 +84,7 @@ extern "C" int launch(void (*body)(void**), void** arguments, unsigned blocks, u
   for (unsigned first = 0; first < blocks && !fault; first += together) {
     memset(shared, 0xff, together * span);
     for (unsigned b = 0; b < together; ++b) running[b] = {{}, {}, shared + b * span};
-    for (size_t f = 0; f < count; ++f) fibers[f].stack = stacks + f * STACK_BYTES, fibers[f].started = fibers[f].done = false;
+    for (size_t f = 0; f < count; ++f) fibers[f].stack = stacks + f * STACK_BYTES, fibers[f].copies = nullptr, fibers[f].started = fibers[f].done = false;
     for (bool finished = false; !finished && !fault;) {
       finished = true, progressed = false;
       for (size_t turn = 0; turn < count; ++turn) {
@@ -153,8 +154,17 @@ static float rsqrtf(float x) { return 1 / sqrt(x); }
 
 // As in the kernels' platform.cuh.
 static char* dynamic_shared() { return emulator::block->shared; }
-template <class T> static void start_copy(T& to, const T& from) { to = from; }
-static void finish_copies() {}
+// A copy happens as late as it may, which shows a missing wait.
+template <class T> static void start_copy(T& to, const T& from) {
+  emulator::fiber->copies = new emulator::Copy{&to, &from, sizeof(T), emulator::fiber->copies};
+}
+static void finish_copies() {
+  while (emulator::Copy* const copy = emulator::fiber->copies) {
+    memcpy(copy->to, copy->from, copy->bytes);
+    emulator::fiber->copies = copy->next;
+    delete copy;
+  }
+}
 static double estimate_reciprocal(double x) { return __hiloint2double(__double2hiint(1 / x), 0); }
 static float estimate_reciprocal(float x) { return 1 / x; }
 static void let_others_run() { emulator::yield(); }

@@ -4,6 +4,7 @@ use planner::{Dtype, Gpu, Options, Target};
 use tests::{FLOATS, Machine, example, on_machines, plan};
 
 on_machines! {
+    carries_that_swap: emulated = Emulator, cpu = Cpu;
     simulations: emulated = Emulator, cpu = Cpu;
 }
 
@@ -51,6 +52,17 @@ fn a_matrix_that_fills_the_chip_can_be_made_of_many_vectors() {
         let (model, target) = (plan(&text, Dtype::F64, &[("n", n)]).model().unwrap(), Gpu::typical(86).unwrap());
         assert_eq!(planner::schedule(&model, &Target::Cuda(target), &Options::default()).err(), None, "n = {n}");
     }
+}
+
+/// One of the two is fetched in the background, and must arrive before it is overwritten.
+fn carries_that_swap(machine: Machine) {
+    let text = r#"Plan(
+        inputs: { "x": (shape: [3, 40], default: Value("arange(40)")), "y": (shape: [3, 40], default: Value(-1)) },
+        carry: { "x": "y", "y": "x" },
+    )"#;
+    let outcome = machine.run(&plan(text, Dtype::F64, &[]), &Options::default());
+    assert!(outcome.array("x").values().all(|x| x.re == -1.0));
+    assert!(outcome.array("y").values().zip((0..40).cycle()).all(|(y, place)| y.re == f64::from(place)));
 }
 
 fn simulations(machine: Machine) {

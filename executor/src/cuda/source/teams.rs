@@ -23,7 +23,10 @@ pub fn body(context: &Context, teams: &Teams) -> String {
     text += "    const auto team = crew.team();\n    const unsigned slot = crew.team_slot();\n    const auto item = crew.item(slot);\n";
     let mut arriving: Vec<Place> = Vec::new();
     for (at, (stage, placement)) in kernel.stages.iter().zip(&teams.stages).enumerate() {
-        if stage.operands.iter().flat_map(Formula::loads).any(|(place, _)| arriving.contains(&place)) {
+        // Any buffer written may be one that is still being fetched, or share its bytes.
+        let writes_buffer = stage.results.iter().flatten().any(|place| place.buffer().is_some());
+        let reads_arriving = stage.operands.iter().flat_map(Formula::loads).any(|(place, _)| arriving.contains(&place));
+        if reads_arriving || (writes_buffer && !arriving.is_empty()) {
             arriving.clear();
             text += "    finish_copies();\n    team.sync();\n";
         }
