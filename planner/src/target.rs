@@ -31,6 +31,9 @@ pub struct Gpu {
 }
 
 impl Gpu {
+    /// What the driver keeps of a multiprocessor's shared memory for each block.
+    pub(crate) const RESERVED_SHARED_BYTES: usize = 1 << 10;
+
     /// The architectures that [`Self::typical`] knows.
     pub const KNOWN: [u32; 6] = [80, 86, 89, 90, 100, 120];
 

@@ -102,7 +102,7 @@ impl<'a> Assembler<'a> {
 
 fn within_item(formula: &mut Formula, rank: usize, tiles: &HashMap<Place, Place>) {
     formula.shape.drain(..rank);
-    for (place, index) in staging::loads_mut(formula) {
+    for (place, index) in formula.loads_mut() {
         if let Some(&tile) = tiles.get(place) {
             *place = tile;
             index.drain(..rank);

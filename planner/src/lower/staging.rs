@@ -65,22 +65,15 @@ fn fetch_items(kernel: &mut Kernel, stages: &mut [Stage], buffers: &[Buffer]) {
         let mut source = tile_formula(kernel, tile);
         for operand in stages.iter_mut().flat_map(|stage| &mut stage.operands) {
             for (place, index) in
-                loads_mut(operand).filter(|(place, index)| item_of(**place, index, rank).as_ref() == Some(&item))
+                operand.loads_mut().filter(|(place, index)| item_of(**place, index, rank).as_ref() == Some(&item))
             {
                 *place = tile;
                 index.drain(..item.1.len());
             }
         }
-        loads_mut(&mut source).for_each(|(place, index)| (*place, *index) = (item.0, [&item.1[..], index].concat()));
+        source.loads_mut().for_each(|(place, index)| (*place, *index) = (item.0, [&item.1[..], index].concat()));
         kernel.stages.push(copy(source, tile));
     }
-}
-
-pub fn loads_mut(formula: &mut Formula) -> impl Iterator<Item = (&mut Place, &mut Vec<Affine>)> {
-    formula
-        .terms
-        .iter_mut()
-        .filter_map(|(_, term)| if let Term::Load(place, index) = term { Some((place, index)) } else { None })
 }
 
 /// Copies into tiles those operands of a routine that it would otherwise read slowly, or compute many times over.

@@ -9,8 +9,6 @@ use crate::{Action, Buffer, Gpu, TeamChoice, count};
 const THREAD_ELEMENTS: usize = 8;
 /// Threads in a block of several crews.
 const BLOCK_THREADS: usize = 128;
-/// What the driver keeps of each block's shared memory.
-const RESERVED_SHARED_BYTES: usize = 1024;
 
 /// The kernel's teams, or `None` if no team can hold an item.
 pub fn place(kernel: &Kernel, buffers: &[Buffer], gpu: &Gpu, choice: Option<TeamChoice>) -> Option<Teams> {
@@ -107,7 +105,8 @@ fn with_threads(
     let (crews, crew_threads) = (items.div_ceil(crew_items), threads.max(32));
     let registers = fits.iter().map(|fit| fit.registers).max()?.next_multiple_of(8).min(register_limit(threads));
     let resident = |block_crews: usize| {
-        let by_shared = (gpu.shared_bytes + RESERVED_SHARED_BYTES) / (block_crews * crew_bytes + RESERVED_SHARED_BYTES);
+        let by_shared =
+            (gpu.shared_bytes + Gpu::RESERVED_SHARED_BYTES) / (block_crews * crew_bytes + Gpu::RESERVED_SHARED_BYTES);
         // Each of a multiprocessor's four schedulers has a quarter of its registers.
         let warps = ((16 << 10) / (32 * registers) * 4).min(gpu.resident_threads / 32);
         (warps * 32 / (block_crews * crew_threads)).min(by_shared).min(gpu.resident_threads / 96)

@@ -14,7 +14,7 @@ pub use in_place::may_overwrite;
 use life::{Life, Lives};
 use order::Order;
 
-use crate::schedule::{Launch, Memory, Part, Place, Program, Schedule, Term};
+use crate::schedule::{Launch, Memory, Part, Place, Program, Schedule};
 use crate::{Buffer, BufferId, Home, Type};
 
 /// How far buffers go to share bytes.
@@ -91,8 +91,7 @@ pub fn visit_program(program: &mut Program, visit: &mut impl FnMut(&mut BufferId
 /// Visits every mention of a buffer in a launch.
 pub fn visit_launch(launch: &mut Launch, visit: &mut impl FnMut(&mut BufferId)) {
     for stage in &mut launch.kernel.stages {
-        let terms = stage.operands.iter_mut().flat_map(|operand| &mut operand.terms);
-        let loads = terms.filter_map(|(_, term)| if let Term::Load(place, _) = term { Some(place) } else { None });
+        let loads = stage.operands.iter_mut().flat_map(|operand| operand.loads_mut()).map(|(place, _)| place);
         for place in loads.chain(stage.results.iter_mut().flatten()) {
             if let Place::Buffer(id) = place {
                 visit(id);

@@ -5,7 +5,7 @@ use proptest::sample::subsequence;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::schedule::{Engine, Formula, Kernel, Stage};
+use crate::schedule::{Engine, Formula, Kernel, Stage, Term};
 use crate::{Action, Affine, Dtype, Function, Signature, Step, StepId, Target, verify};
 
 /// Elements of `f64` in one unit of alignment.

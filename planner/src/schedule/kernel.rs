@@ -114,6 +114,14 @@ impl Formula {
         })
     }
 
+    /// Every load, to be redirected.
+    pub fn loads_mut(&mut self) -> impl Iterator<Item = (&mut Place, &mut Vec<Affine>)> {
+        self.terms.iter_mut().filter_map(|(_, term)| match term {
+            Term::Load(place, index) => Some((place, index)),
+            _ => None,
+        })
+    }
+
     /// The load, if that is all there is: the operand is then a strided view.
     pub fn as_load(&self) -> Option<(Place, &[Affine])> {
         if self.terms.len() == 1 { self.loads().next() } else { None }

@@ -14,8 +14,6 @@ const CROWDED_ORDER: usize = 512;
 /// What the list of tasks takes from the start of shared memory, and from the start of the scratch.
 const LIST_SHARED_BYTES: usize = 16;
 const LIST_SCRATCH_BYTES: usize = 256;
-/// What the driver keeps of a multiprocessor's shared memory for each block.
-const RESERVED_SHARED_BYTES: usize = 1 << 10;
 
 /// The kernel and its bytes of scratch, unless the problem is left to the vendor.
 pub fn grid(problem: &Problem, gpu: &Gpu, options: &Options) -> Option<(Grid, usize)> {
@@ -130,7 +128,8 @@ impl<'a> Tiling<'a> {
 
     /// As many blocks as are resident, or as can have one of each item's `tasks` at a time.
     fn geometry(&self, threads: usize, shared_bytes: usize, tasks: usize) -> Option<Geometry> {
-        let fitting = (self.gpu.shared_bytes + RESERVED_SHARED_BYTES) / (shared_bytes + RESERVED_SHARED_BYTES);
+        let fitting =
+            (self.gpu.shared_bytes + Gpu::RESERVED_SHARED_BYTES) / (shared_bytes + Gpu::RESERVED_SHARED_BYTES);
         let resident_blocks = fitting.min(RESIDENT_THREADS / threads);
         let blocks = (resident_blocks * self.gpu.multiprocessors).min(tasks.saturating_mul(self.problem.items));
         (blocks > 0).then_some(Geometry { blocks, threads, shared_bytes, resident_blocks, cooperative: false })
