@@ -11,6 +11,7 @@ use super::{Context, c_type};
 pub fn headers(action: Action, engine: &Engine) -> &'static [&'static str] {
     const BAND: &str = include_str!("../kernels/band.cuh");
     const TASKS: &str = include_str!("../kernels/tasks.cuh");
+    const SOLVE: &str = include_str!("../kernels/solve.cuh");
     match action {
         Action::Getrf { .. } | Action::Invert if engine.is_blocked() => {
             &[BAND, TASKS, include_str!("../kernels/blocked_panel.cuh"), include_str!("../kernels/blocked_lu.cuh")]
@@ -21,7 +22,10 @@ pub fn headers(action: Action, engine: &Engine) -> &'static [&'static str] {
         Action::Getrf { .. } | Action::Invert => &[include_str!("../kernels/lu.cuh")],
         Action::Order => &[include_str!("../kernels/order.cuh")],
         Action::Potrf => &[include_str!("../kernels/potrf.cuh")],
-        Action::Solve { .. } => &[include_str!("../kernels/solve.cuh")],
+        Action::Solve { .. } if matches!(engine, Engine::Grid(_)) => {
+            &[SOLVE, include_str!("../kernels/solve_grid.cuh")]
+        }
+        Action::Solve { .. } => &[SOLVE],
         Action::LogProduct => &[include_str!("../kernels/log_product.cuh")],
         Action::Svd | Action::Eigh | Action::Qr { .. } => &[
             include_str!("../kernels/spectral.cuh"),
