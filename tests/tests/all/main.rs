@@ -8,4 +8,6 @@ mod random;
 mod routines;
 mod spectral;
 mod spills;
+mod trial;
 mod varying;
+mod watched;

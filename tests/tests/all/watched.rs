@@ -1,0 +1,114 @@
+//! Each family of kernels once, at the smallest size that reaches it. `tests/sanitize` runs these under its tools.
+//!
+//! The planner is asked which sizes reach a new family, so that a new kernel is watched without being listed.
+
+use std::collections::BTreeSet;
+
+use executor::cuda;
+use planner::schedule::{ALIGNMENT, Engine, Schedule};
+use planner::{BufferId, Gpu, Home, Options, Target, Verified, verify};
+use tests::{FLOATS, Machine, on_machines};
+
+use crate::trial::*;
+
+on_machines! {
+    solves: planned = CpuForGpu;
+    inverses: planned = CpuForGpu;
+    eigenproblems: planned = CpuForGpu;
+    singular_values: planned = CpuForGpu;
+    rectangles: planned = CpuForGpu;
+}
+
+/// In order of work. No length is a multiple of a tile's.
+const SQUARES: [Sizes; 7] = [
+    [67, 3, 3, 3],
+    [3, 13, 13, 1],
+    [3, 29, 29, 9],
+    [2, 67, 67, 3],
+    [2, 131, 131, 7],
+    [5, 261, 261, 7],
+    [1, 1100, 1100, 7],
+];
+const OBLONGS: [Sizes; 3] = [[3, 7, 19, 2], [2, 9001, 3, 1], [1, 301, 67, 1]];
+
+fn solves(machine: Machine) {
+    watch(machine, &SOLVES, &SQUARES);
+}
+
+fn inverses(machine: Machine) {
+    watch(machine, &INVERSES, &SQUARES);
+}
+
+fn eigenproblems(machine: Machine) {
+    watch(machine, &[EIGH, EIGENVALUES], &SQUARES[..6]);
+}
+
+fn singular_values(machine: Machine) {
+    watch(machine, &[SVD, SINGULAR_VALUES], &[&SQUARES[..6], &OBLONGS].concat());
+}
+
+fn rectangles(machine: Machine) {
+    watch(machine, &[&[GETRF, QR, PIVOTED_QR][..], &REARRANGEMENTS].concat(), &[&SQUARES[..6], &OBLONGS].concat());
+}
+
+/// Runs each case twice. First no bytes of the arena are reused, so that what was never written is still
+/// uninitialized. Then each buffer is an allocation of its own, so that an overrun leaves it.
+fn watch(machine: Machine, operations: &[Operation], sizes: &[Sizes]) {
+    let own =
+        if machine == Machine::Gpu { cuda::Gpu::open(0).unwrap().facts().clone() } else { Gpu::typical(90).unwrap() };
+    // With one multiprocessor, a small batch gets the kernels of a large one.
+    let busy = Gpu { multiprocessors: 1, ..own.clone() };
+    let (mut seen, mut cases) = (BTreeSet::new(), Vec::new());
+    for &sizes in sizes {
+        for &operation in operations {
+            for (gpu, blocked) in [(&own, None), (&busy, None), (&own, Some(false))] {
+                let dtype = FLOATS[cases.len() % FLOATS.len()];
+                let model = trial_plan(&[operation], dtype, sizes).model().unwrap();
+                let options = Options { reuse: false, blocked, ..Options::default() };
+                let schedule = planner::schedule(&model, &Target::Cuda(gpu.clone()), &options).unwrap();
+                let known = seen.len();
+                seen.extend(families(&schedule, gpu == &busy));
+                cases.extend((seen.len() > known).then_some((operation, dtype, sizes, schedule)));
+            }
+        }
+    }
+    let compile = |(operation, dtype, sizes, schedule)| Trial::of(machine, &[operation], dtype, sizes, schedule);
+    for mut trial in side_by_side(cases, compile) {
+        trial.run();
+        trial.schedule = apart(&trial.schedule);
+        trial.run();
+    }
+}
+
+/// A name for each piece of device code that the entry `compute` runs.
+fn families(schedule: &Schedule, is_busy: bool) -> impl Iterator<Item = String> {
+    let programs = schedule.programs.iter().filter(|program| program.signature.name == "compute");
+    programs.flat_map(|program| &program.launches).flat_map(move |launch| {
+        let engine = match &launch.engine {
+            Engine::Teams(teams) => format!("teams {:?}", (teams.threads > 1, teams.threads.cmp(&32))),
+            Engine::Grid(grid) => {
+                format!("grid {:?}", (grid.blocked, grid.geometry.cooperative, grid.blocking.len(), is_busy))
+            }
+            other => format!("{other:?}"),
+        };
+        launch.kernel.stages.iter().map(move |stage| {
+            let results = stage.results.iter().flatten().count();
+            format!("{:?} with {results} results by {engine}", stage.action)
+        })
+    })
+}
+
+fn apart(schedule: &Schedule) -> Verified {
+    let mut apart = schedule.clone();
+    let temporaries = apart.buffers.iter_mut().filter(|buffer| matches!(buffer.home, Home::Arena(_)));
+    temporaries.for_each(|buffer| buffer.home = Home::State);
+    // Scratch must stay in the arena, so each program's is packed against the end.
+    for program in &schedule.programs {
+        let mut end = apart.memory.workspace;
+        for BufferId(id) in program.launches.iter().filter_map(|launch| launch.scratch) {
+            end = (end - apart.buffers[id].bytes()) / ALIGNMENT * ALIGNMENT;
+            apart.buffers[id].home = Home::Arena(end);
+        }
+    }
+    verify(apart).unwrap()
+}
