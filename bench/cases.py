@@ -1,7 +1,8 @@
 """The benchmark cases, named PIPELINE-DTYPE-nN-bBATCH, and the least time each can take."""
 
 import math
-from dataclasses import dataclass
+import random
+from dataclasses import dataclass, replace
 
 ITEM_BYTES = {"f16": 2, "f32": 4, "f64": 8, "cf32": 8, "cf64": 16}
 
@@ -74,10 +75,21 @@ class Case:
         return [(at, self.inputs.index(name)) for at, name in enumerate(self.outputs) if name in self.inputs]
 
     @property
-    def floor_us(self) -> float:
-        """Inputs read once and outputs written once, or the arithmetic at peak rate. NaN for a workload."""
-        if self.is_workload:
-            return math.nan
+    def sizes(self) -> dict[str, int]:
+        """Under the names that its plan has for them."""
+        n, batch = self.n, self.batch
+        return {
+            "kalman": {"batch": batch, "n": n, "m": n // 2},
+            "afqmc": {"walkers": batch, "n": n, "m": n * 439 // 94, "fields": 40},
+            "slater_sweep": {"walkers": batch, "n": n},
+            "dyson": {"k": batch, "bands": n, "frequencies": 1024},
+            "newton": {"cells": batch},
+            "kalman_track": {"batch": batch, "n": n, "m": n // 2},
+        }.get(self.pipeline, {"batch": batch, "n": n})
+
+    @property
+    def work(self) -> tuple[float, float]:
+        """The bytes of inputs read once and outputs written once, and the real operations."""
         n, m = self.n, self.n // 2
         items, flops = {
             "invdet": (2 * n * n, 2 * n**3),
@@ -93,14 +105,17 @@ class Case:
             "permute": (2 * n**3, 0),
             "kalman": (2 * n * n + 2 * n + m, 4 * n**3 + 4 * m * n * n + 4 * m * m * n),
         }[self.pipeline]
-        moving = self.batch * items * ITEM_BYTES[self.dtype] / BYTES_PER_US
-        computing = (
-            self.batch
-            * flops
-            * (4 if self.is_complex else 1)
-            / (HALF_FLOPS_PER_US if self.dtype == "f16" else FLOPS_PER_US)
+        return self.batch * items * ITEM_BYTES[self.dtype], self.batch * flops * (4 if self.is_complex else 1)
+
+    @property
+    def floor_us(self) -> float:
+        """Its work at peak rates. NaN for a workload."""
+        if self.is_workload:
+            return math.nan
+        moved, flops = self.work
+        return max(
+            moved / BYTES_PER_US, flops / (HALF_FLOPS_PER_US if self.dtype == "f16" else FLOPS_PER_US), LAUNCH_US
         )
-        return max(moving, computing, LAUNCH_US)
 
 
 def _cases(pipeline: str, dtype: str, *sizes: tuple[int, int]) -> list[Case]:
@@ -166,6 +181,36 @@ SUITES = {
 }
 
 
+def is_affordable(case: Case) -> bool:
+    """The caps on a sweep. Above n = 32, PyTorch and JAX take the SVD of a matrix at a time."""
+    moved, flops = case.work
+    is_looped = case.pipeline == "svd" and case.n > 32
+    return moved <= 2**29 and flops <= 2e11 and not (is_looped and case.batch * case.n > 2**13)
+
+
+def sweep(seed: int) -> list[Case]:
+    """Five cases of each pipeline. The dtype is uniform. Then n, and then the batch, is log-uniform within the caps."""
+    uniform = random.Random(seed).random  # the one method whose sequence Python promises to keep
+
+    def draw(case: Case, field: str, least: int, most: int) -> Case:
+        while True:
+            drawn = replace(case, **{field: int(least * ((most + 1) / least) ** uniform())})  # type: ignore[arg-type]
+            if is_affordable(drawn):
+                return drawn
+
+    def one(pipeline: str) -> Case:
+        smallest = Case(pipeline, ["f32", "f64", "cf32", "cf64"][int(4 * uniform())], 2, 1)
+        return draw(draw(smallest, "n", 2, 2048), "batch", 1, 10**6)
+
+    return [one(pipeline) for _ in range(5) for pipeline in PIPELINES]
+
+
 def select(names: list[str]) -> list[Case]:
-    """Cases for suite names and case names; every suite when there are none."""
-    return [case for name in names or SUITES for case in SUITES.get(name) or [Case.parse(name)]]
+    """Cases for the names of suites, sweeps and cases; every suite when there are none."""
+
+    def named(name: str) -> list[Case]:
+        if name.startswith("sweep-"):
+            return sweep(int(name.removeprefix("sweep-")))
+        return SUITES.get(name) or [Case.parse(name)]
+
+    return list(dict.fromkeys(case for name in names or SUITES for case in named(name)))

@@ -1,9 +1,12 @@
 """What a peer hands to the runner, and how it is timed."""
 
+import os
 import statistics
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TypeVar
 
 import torch
 
@@ -18,11 +21,30 @@ DTYPES = {
     "cf32": torch.complex64,
     "cf64": torch.complex128,
 }
+PAUSE_CYCLES = 10_000  # for each step: about 5 µs
+T = TypeVar("T")
+
+
+def device_name() -> str:
+    return torch.cuda.get_device_name() if DEVICE == "cuda" else "cpu"
 
 
 def synchronize() -> None:
     if DEVICE == "cuda":
         torch.cuda.synchronize()
+
+
+def release_memory() -> None:
+    """Leaves the GPU idle, and its memory to the other peers."""
+    synchronize()
+    torch.cuda.empty_cache()
+
+
+def in_parallel(work: Callable[[T], object], items: Iterable[T]) -> None:
+    """For compiling ahead. What fails here fails again, and is reported, when it is measured."""
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        for item in items:
+            pool.submit(work, item)
 
 
 class Random:
@@ -50,8 +72,7 @@ class Variant:
     step: Callable[[], object]
     answer: Callable[[], Sequence[torch.Tensor]]
     wait: Callable[[], object] = synchronize
-    own_us: float | None = None  # set by a program that times its own bursts
-    notes: dict[str, float] = field(default_factory=dict)
+    is_graph: bool = False
 
 
 def eager(label: str, run: Callable[[], Sequence[torch.Tensor]]) -> Variant:
@@ -74,27 +95,43 @@ def graphed(label: str, enqueue: Callable[[], Sequence[torch.Tensor]]) -> Varian
     with torch.cuda.graph(graph, stream=stream):
         answer = enqueue()
     # `enqueue` owns buffers that the graph points to, so the variant keeps it alive.
-    return Variant(label, graph.replay, lambda: (answer, enqueue)[0])
+    return Variant(label, graph.replay, lambda: (answer, enqueue)[0], is_graph=True)
+
+
+def wall_seconds(variant: Variant, steps: int) -> float:
+    start = time.perf_counter()
+    for _ in range(steps):
+        variant.step()
+    variant.wait()
+    return time.perf_counter() - start
+
+
+def device_seconds(variant: Variant, steps: int) -> float:
+    """Python takes longer to launch a small graph than the GPU to run it, so launches queue behind a pause."""
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    torch.cuda._sleep(PAUSE_CYCLES * (steps + 10))
+    start.record()
+    for _ in range(steps):
+        variant.step()
+    end.record()
+    end.synchronize()
+    return start.elapsed_time(end) / 1e3
 
 
 def step_us(variant: Variant) -> float:
-    """Median wall time per step over five bursts of back-to-back steps, each about 10 ms.
+    """Median time per step over five bursts of back-to-back steps, each about 10 ms.
 
-    A step of over a tenth of a second is timed once.
+    A step of over 20 ms is timed three times, and one of over 100 ms once.
     """
 
     def burst(steps: int) -> float:
-        start = time.perf_counter()
-        for _ in range(steps):
-            variant.step()
-        variant.wait()
-        return (time.perf_counter() - start) / steps
+        return (device_seconds if variant.is_graph else wall_seconds)(variant, steps) / steps
 
-    if variant.own_us is not None:
-        return variant.own_us
     burst(1)
     once = burst(1)
     if once > 0.1:
         return once * 1e6
+    if once > 0.02:
+        return statistics.median([once, burst(1), burst(1)]) * 1e6
     steps = max(1, min(500, int(0.01 / once)))
     return statistics.median(burst(steps) for _ in range(5)) * 1e6

@@ -13,8 +13,8 @@ from jax.scipy import linalg
 
 import workloads
 from cases import Case
-from harness import Variant, synchronize
-from problems import EINSUM, kalman
+from harness import Variant, in_parallel, synchronize
+from problems import EINSUM, inputs, kalman
 from workloads import Library, State
 
 # Read when the first array is made. PyTorch shares the GPU, to make inputs and check answers.
@@ -84,16 +84,39 @@ LIBRARY = Library(
 )
 
 
-def jitted(label: str, case: Case, function: Callable[..., Sequence[Array]], given: list[torch.Tensor]) -> Variant:
+def functions(case: Case) -> dict[str, Callable[..., Sequence[Array]]]:
+    if not case.is_workload:
+        return {"jit": PIPELINES[case.pipeline]}
+    libraries = {"jit": LIBRARY}
+    if case.pipeline == "kalman_track":  # XLA fuses tiny products with their neighbours only if they are sums
+        libraries["jit-fused"] = dataclasses.replace(LIBRARY, product=lambda a, b: (a[..., None] * b).sum(-2))
+    return {label: functools.partial(workloads.STEPS[case.pipeline], library) for label, library in libraries.items()}
+
+
+def types(given: list[torch.Tensor]) -> tuple[jax.ShapeDtypeStruct, ...]:
+    return tuple(jax.ShapeDtypeStruct(t.shape, str(t.dtype).removeprefix("torch.")) for t in given)
+
+
+@functools.cache
+def compiled(case: Case, label: str, *arguments: jax.ShapeDtypeStruct) -> Callable[..., Sequence[Array]]:
+    return jax.jit(functions(case)[label]).lower(*arguments).compile()
+
+
+def compile_ahead(cases: list[Case]) -> None:
+    jobs = [(case, label, *types(inputs(case))) for case in cases for label in functions(case)]
+    in_parallel(lambda job: compiled(*job), jobs)
+
+
+def jitted(case: Case, label: str, given: list[torch.Tensor]) -> Variant:
     """Each step starts from the last one's state, as the product's does. The answer is that of the first step."""
     synchronize()
-    arrays, compiled = [jnp.from_dlpack(tensor) for tensor in given], jax.jit(function)
+    arrays, function = [jnp.from_dlpack(tensor) for tensor in given], compiled(case, label, *types(given))
     first: list[Array] = []
     last: list[Array] = []
     carries = case.carries
 
     def step() -> None:
-        last[:] = compiled(*arrays)
+        last[:] = function(*arrays)
         for result, carried in carries:
             arrays[carried] = last[result]
         if not first:
@@ -103,11 +126,5 @@ def jitted(label: str, case: Case, function: Callable[..., Sequence[Array]], giv
 
 
 def variants(case: Case, given: list[torch.Tensor]) -> Iterator[Callable[[], Variant]]:
-    if not case.is_workload:
-        yield lambda: jitted("jit", case, PIPELINES[case.pipeline], given)
-        return
-    step = workloads.STEPS[case.pipeline]
-    yield lambda: jitted("jit", case, functools.partial(step, LIBRARY), given)
-    if case.pipeline == "kalman_track":  # XLA fuses tiny products with their neighbours only if they are sums
-        fused = dataclasses.replace(LIBRARY, product=lambda a, b: (a[..., None] * b).sum(-2))
-        yield lambda: jitted("jit-fused", case, functools.partial(step, fused), given)
+    for label in functions(case):
+        yield functools.partial(jitted, case, label, given)

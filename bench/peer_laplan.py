@@ -1,38 +1,43 @@
-"""The product, as `$LAPLAN bench` with default options on the same inputs as the peers."""
+"""The product, through its Python package, with default options on the same arrays as the peers."""
 
-import json
-import os
-import subprocess
-import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-import numpy as np
+import laplan
 import torch
 
 from cases import Case
-from harness import DEVICE, Variant
+from harness import DEVICE, Variant, in_parallel
 
-ROOT = Path(__file__).resolve().parents[1]
-LAPLAN = os.environ.get("LAPLAN", ROOT / "target/release/laplan")
-ENTRIES = {"slater_sweep": "recompute,sweep,main"}
+PLANS = Path(__file__).resolve().parents[1] / "plans"
+ENTRIES = {"slater_sweep": ["recompute", "sweep", "main"]}
+
+
+def prepare(case: Case) -> laplan.Run:
+    return laplan.load(PLANS / f"{case.pipeline}.ron").prepare(sizes=case.sizes, dtype=case.dtype, backend=DEVICE)
+
+
+def compile_ahead(cases: list[Case]) -> None:
+    """Fills the cache of kernels."""
+    in_parallel(lambda case: prepare(case).close(), cases)
 
 
 def variants(case: Case, given: list[torch.Tensor]) -> Iterator[Callable[[], Variant]]:
     def variant() -> Variant:
-        with tempfile.TemporaryDirectory() as folder:
-            arrays = {name: tensor.cpu().numpy() for name, tensor in zip(case.inputs, given, strict=True)}
-            np.savez(f"{folder}/in.npz", **arrays)
-            command = [LAPLAN, "bench", ROOT / f"plans/{case.pipeline}.ron", "--backend", DEVICE, "--json"]
-            command += ["--dtype", case.dtype, "--entry", ENTRIES.get(case.pipeline, "main")]
-            command += ["--input", f"{folder}/in.npz", "--output", f"{folder}/out.npz"]
-            done = subprocess.run(command, capture_output=True, text=True, timeout=90)
-            if done.returncode:
-                raise RuntimeError(done.stderr)
-            with np.load(f"{folder}/out.npz") as saved:
-                answer = [torch.from_numpy(saved[name]).to(DEVICE) for name in case.outputs]
-        report = json.loads(done.stdout)
-        notes = {key: report[key] for key in ("launches", "workspace", "prepare_ms", "launch_to_sync_us")}
-        return Variant("default", lambda: None, lambda: answer, own_us=report["us"], notes=notes)
+        run, entries = prepare(case), ENTRIES.get(case.pipeline, ["main"])
+        first = run(entries[0], **dict(zip(case.inputs, given, strict=True)))
+        for entry in entries[1:]:
+            first |= run(entry)
+
+        def step() -> None:
+            for entry in entries:
+                run.replay(entry)
+
+        def answer() -> Sequence[torch.Tensor]:
+            """That of the last step, or of the first if steps start from each other's state."""
+            run.check()
+            return [first[name] if case.carries else run.read(name) for name in case.outputs]
+
+        return Variant("default", step, answer, is_graph=DEVICE == "cuda")
 
     yield variant

@@ -75,7 +75,7 @@ def workload(case: Case, given: list[Tensor], graph: bool) -> Variant:
         variant.step()
         return variant.answer()
 
-    return Variant(variant.label, variant.step, answer)
+    return Variant(variant.label, variant.step, answer, is_graph=graph)
 
 
 def variants(case: Case, given: list[Tensor]) -> Iterator[Callable[[], Variant]]:
@@ -91,10 +91,15 @@ def variants(case: Case, given: list[Tensor]) -> Iterator[Callable[[], Variant]]
         prefer(backend)
         return (graphed if graph else eager)("graph" if graph else backend, lambda: PIPELINES[case.pipeline](*given))
 
+    if case.pipeline == "qr" and case.batch > 4096:
+        return  # It forms Q a matrix at a time, which would take seconds. JAX does not.
+    # A larger triangular solve may go to MAGMA, which cannot be captured.
+    can_capture = DEVICE == "cuda" and case.n <= {"trsm": 512, "potri": 512, "kalman": 1024}.get(case.pipeline, case.n)
+    is_short_qr = case.pipeline == "qr" and case.batch <= 16
     yield lambda: on("default")
     if case.pipeline == "potri":
-        yield lambda: eager("trsm-gemm", lambda: potri_by_solving(*given))
+        yield lambda: (graphed if can_capture else eager)("trsm-gemm", lambda: potri_by_solving(*given))
     if case.pipeline in ("invdet", "lusolve") and case.batch > 1:
         yield lambda: on("magma")
-    if case.pipeline in ("kalman", "permute", "einsum") and DEVICE == "cuda":
+    if can_capture and (case.pipeline in ("kalman", "permute", "einsum", "trsm") or is_short_qr):
         yield lambda: on("cusolver", graph=True)

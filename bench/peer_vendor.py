@@ -211,7 +211,7 @@ def variants(case: Case, given: list[torch.Tensor]) -> Iterator[Callable[[], Var
                 rhs.conj_physical_()
                 return [x.conj()]
 
-            return Variant(label, made.step, answer)
+            return Variant(label, made.step, answer, is_graph=True)
         return made
 
     if n <= 2048:

@@ -56,13 +56,24 @@ def kalman(
     """One predict and update with its log-likelihood, for any NumPy-like namespace."""
     x, p, z, f, q, h, r = given
     x = x @ f.mT
-    p = f @ p @ f.mT + q
+    p = f @ p @ f.mT.conj() + q
     hp = h @ p
-    lower = cholesky(hp @ h.mT + r)
+    lower = cholesky(hp @ h.mT.conj() + r)
     w = solve_lower(lower, hp)
     v = solve_lower(lower, (z - x @ h.mT)[..., None])
-    loglik = -0.5 * (v * v).sum((-2, -1)) - xp.log(xp.linalg.diagonal(lower)).sum(-1)
-    return [x + (w.mT @ v)[..., 0], p - w.mT @ w, loglik]
+    loglik = -0.5 * (v.conj() * v).sum((-2, -1)) - xp.log(xp.linalg.diagonal(lower).real).sum(-1)
+    return [x + (w.mT.conj() @ v)[..., 0], p - w.mT.conj() @ w, loglik]
+
+
+def kalman_by_gain(*given: torch.Tensor) -> list[torch.Tensor]:
+    """The same step by other arithmetic than any contender's, so that none has an error of 0 for being the truth."""
+    x, p, z, f, q, h, r = given
+    x, p = f @ x[..., None], f @ (p @ f.mH) + q
+    spread, innovation = h @ (p @ h.mH) + r, z[..., None] - h @ x
+    solved = torch.linalg.solve(spread, torch.cat([h @ p, innovation], -1))
+    change = (p @ h.mH) @ solved
+    loglik = -0.5 * ((innovation[..., 0].conj() * solved[..., -1]).sum(-1) + torch.linalg.slogdet(spread)[1])
+    return [x[..., 0] + change[..., -1], p - change[..., :-1], loglik]
 
 
 def norm(t: torch.Tensor) -> torch.Tensor:
@@ -110,9 +121,9 @@ def error(case: Case, given: list[torch.Tensor], answer: list[torch.Tensor]) -> 
             b = given[1].to(wide)
             residual = norm(answer[0] - torch.einsum(EINSUM, a, b)) / (norm(a) * norm(b))
         case "permute":
-            residual = norm(answer[0] - a.permute(0, 3, 2, 1))
+            residual = norm(answer[0] - given[0].permute(0, 3, 2, 1))
         case "kalman":
-            expected = kalman(torch, torch.linalg.cholesky, library().solve_lower, *(t.to(wide) for t in given))
+            expected = kalman_by_gain(*(t.to(wide) for t in given))
             residual = torch.stack(
                 [(got - want).abs().max() / want.abs().max() for got, want in zip(answer, expected, strict=True)]
             )

@@ -1,64 +1,94 @@
-"""Print results as a Markdown table: python3 table.py RESULTS.jsonl...
+"""Print results as a Markdown table: python3 table.py RESULTS.jsonl [SUITE or CASE]...
 
-A cell is the fastest variant with a right answer, in microseconds per step. The ratio is the best peer's
+A time is that of the fastest variant with a right answer, in microseconds per step. The ratio is the best peer's
 time over the product's, and 0 where the product failed or was over ten times less accurate than the peers.
+A ratio is bold where it is under 1.5 and the product is not within 1.3 times the floor.
 """
 
+import argparse
 import json
 import math
 import statistics
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
 
-from cases import Case
+from cases import Case, select
 
 PRODUCT = "laplan"
-# A workload or a Kalman step is compared with PyTorch in double precision, whose own error then counts as 0. So
-# their limits are fixed. In a Kalman step, LAPACK's own arithmetic is up to 15 epsilons from extended precision.
+# A workload is compared with PyTorch in double precision, whose own error then counts as 0. So its limit is fixed.
 WORKLOAD_EPSILONS = 4096
-KALMAN_EPSILONS = 30
+LEAST_RATIO = 1.5
+NEAR_FLOOR = 1.3
 
 
-def best_times(paths: Iterable[str]) -> dict[str, dict[str, float]]:
-    """Case → peer → microseconds; infinite for a wrong or missing answer."""
-    rows: dict[str, list[dict]] = {}
-    for path in paths:
-        for row in map(json.loads, open(path)):
-            rows.setdefault(row["case"], []).append(row)
-    best: dict[str, dict[str, float]] = {}
-    for name, found in rows.items():
-        usual = [row["error"] for row in found if row["peer"] != PRODUCT and row.get("error", math.nan) < math.inf]
-        case, limit = Case.parse(name), 10 * max(statistics.median(usual or [0]), 0.5)
-        limit = WORKLOAD_EPSILONS if case.is_workload else KALMAN_EPSILONS if case.pipeline == "kalman" else limit
-        times = best[name] = {}
-        for row in found:
-            right = row.get("error", math.nan) <= limit
-            times[row["peer"]] = min(row["us"] if right else math.inf, times.get(row["peer"], math.inf))
-            if not right:
-                print("wrong or failed:", row, file=sys.stderr)
-    return best
+@dataclass(frozen=True)
+class Result:
+    case: Case
+    us: float  # infinite for a wrong or missing answer
+    peer: str
+    peer_us: float  # NaN if no peer has a right answer
+
+    @property
+    def ratio(self) -> float:
+        return self.peer_us / self.us
+
+    @property
+    def over_floor(self) -> float:
+        return self.us / self.case.floor_us
+
+    @property
+    def falls_short(self) -> bool:
+        return self.ratio < LEAST_RATIO and not self.over_floor <= NEAR_FLOOR
 
 
-def best_peer(times: dict[str, float]) -> float:
-    return min((us for peer, us in times.items() if peer != PRODUCT), default=math.nan)
+def judge(case: Case, rows: list[dict[str, Any]]) -> Result:
+    usual = [row["error"] for row in rows if row["peer"] != PRODUCT and row.get("error", math.nan) < math.inf]
+    limit = WORKLOAD_EPSILONS if case.is_workload else 10 * max(statistics.median(usual or [0]), 0.5)
+    right = []
+    for row in rows:
+        if row.get("error", math.nan) <= limit:
+            right.append((row["us"], row["peer"]))
+        else:
+            print("wrong or failed:", row, file=sys.stderr)
+    peer_us, peer = min((time for time in right if time[1] != PRODUCT), default=(math.nan, ""))
+    return Result(case, min((us for us, who in right if who == PRODUCT), default=math.inf), peer, peer_us)
+
+
+def results(path: str, names: list[str]) -> Iterator[Result]:
+    """Those of the suites and cases named, or all that the file has."""
+    rows: dict[Case, list[dict[str, Any]]] = {}
+    with open(path) as lines:
+        for row in map(json.loads, lines):
+            rows.setdefault(Case.parse(row["case"]), []).append(row)
+    for case in select(names) if names else rows:
+        if case in rows:
+            yield judge(case, rows[case])
+        else:
+            print("not run:", case.name, file=sys.stderr)
+
+
+def cell(number: float) -> str:
+    return "" if math.isnan(number) else f"{number:,.{int(number < 99.95)}f}"
 
 
 def main() -> None:
-    best = best_times(sys.argv[1:])
-    peers = list(dict.fromkeys(peer for times in best.values() for peer in times))
-    print("| case | floor |", " | ".join(peers), "| best peer / floor |" + " ratio |" * (PRODUCT in peers))
-    print("|---" * (len(peers) + 3 + (PRODUCT in peers)) + "|")
-    ratios = []
-    for name, times in best.items():
-        floor = Case.parse(name).floor_us
-        numbers = [floor, *(times.get(peer, math.nan) for peer in peers), best_peer(times) / floor]
-        cells = [name, *("" if math.isnan(number) else f"{number:.1f}" for number in numbers)]
-        if PRODUCT in times:
-            ratios.append(best_peer(times) / times[PRODUCT])
-            cells.append(f"{ratios[-1]:.2f}")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("results")
+    parser.add_argument("cases", nargs="*")
+    parser.add_argument("--worst-first", action="store_true")
+    args = parser.parse_intermixed_args()
+    found = list(results(args.results, args.cases))
+    if args.worst_first:
+        found.sort(key=lambda result: (not result.falls_short, math.isnan(result.ratio), result.ratio))
+    print("| case | Laplan | best peer | its time | ratio | over floor |\n|---|--:|---|--:|--:|--:|")
+    for result in found:
+        ratio = f"**{result.ratio:.2f}**" if result.falls_short else f"{result.ratio:.2f}"
+        cells = [result.case.name, cell(result.us), result.peer, cell(result.peer_us), ratio, cell(result.over_floor)]
         print("|", " | ".join(cells), "|")
-    if ratios:
-        print(f"\nratio: geometric mean {math.prod(ratios) ** (1 / len(ratios)):.2f}, worst {min(ratios):.2f}")
+    if ratios := [result.ratio for result in found if not math.isnan(result.ratio)]:
+        print(f"| geometric mean of {len(ratios)} | | | | {math.prod(ratios) ** (1 / len(ratios)):.2f} | |")
 
 
 if __name__ == "__main__":

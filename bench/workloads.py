@@ -1,7 +1,7 @@
 """The inner loops in plans/, each written once for PyTorch and JAX, and their inputs.
 
-Sizes that a case does not name are the plan's own. Inputs are well conditioned, and stay so however often a step
-is repeated on its own results.
+Sizes that `Case.sizes` leaves out are the plan's own. Inputs are well conditioned, and stay so however often a
+step is repeated on its own results.
 """
 
 import math
@@ -160,7 +160,7 @@ def inputs(case: Case) -> list[torch.Tensor]:
 
     match case.pipeline:
         case "afqmc":
-            m, fields = n * 439 // 94, 40
+            m, fields = case.sizes["m"], case.sizes["fields"]
             trial, half_step = normal(m, n) / m**0.5, eye(m) - 0.01 * random.positive_definite(m)
             cholesky = uniform(-1, 1, fields, m, m) / m**0.5
             phi = trial + 0.2 * normal(batch, m, n) / m**0.5
@@ -171,7 +171,10 @@ def inputs(case: Case) -> list[torch.Tensor]:
             proposed = 0.8 * normal(batch, n, 1).sign() * psi + 0.2 * normal(batch, n, n) / n**0.5
             return [psi, proposed, 0.54 + 0.44 * normal(batch, n).sign()]
         case "dyson":
-            sigma, weight = 0.1 * normal(1024, 3, 3) - 0.5j * eye(3), uniform(0.5, 1.5, batch) / batch
+            sigma, weight = (
+                0.1 * normal(case.sizes["frequencies"], 3, 3) - 0.5j * eye(3),
+                uniform(0.5, 1.5, batch) / batch,
+            )
             projector = eye(n)[:3] + 0.1 * normal(batch, 3, n)
             return [random.positive_definite(n, batch), projector, weight, sigma, scalar(10), scalar(1)]
         case "gp":
