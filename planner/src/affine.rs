@@ -1,6 +1,7 @@
 //! Indices that are linear in the position being computed.
 
 use serde::{Deserialize, Serialize};
+use smallvec::{SmallVec, smallvec};
 
 /// Something that an index is a multiple of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -16,24 +17,24 @@ pub enum Variable {
 pub struct Affine {
     /// The value where every variable is 0.
     pub constant: i64,
-    /// Sorted by variable, each at most once, with no zero coefficient.
-    pub parts: Vec<(Variable, i64)>,
+    /// Sorted by variable, each at most once, with no zero coefficient. Most have one, which then needs no allocation.
+    pub parts: SmallVec<[(Variable, i64); 1]>,
 }
 
 impl Affine {
     /// A fixed index.
     pub fn constant(constant: i64) -> Self {
-        Self { constant, parts: Vec::new() }
+        Self { constant, parts: SmallVec::new() }
     }
 
     /// The position along an axis.
     pub fn axis(axis: usize) -> Self {
-        Self { constant: 0, parts: vec![(Variable::Axis(axis), 1)] }
+        Self { constant: 0, parts: smallvec![(Variable::Axis(axis), 1)] }
     }
 
     /// A run-time integer.
     pub fn dynamic(which: usize) -> Self {
-        Self { constant: 0, parts: vec![(Variable::Dynamic(which), 1)] }
+        Self { constant: 0, parts: smallvec![(Variable::Dynamic(which), 1)] }
     }
 
     /// The index of each element of an array of this shape, in itself. An axis of length 1 has index 0.

@@ -302,7 +302,7 @@ impl Builder<'_> {
         let partial = patch.is_some();
         let (window, operands) = patch.map_or((None, vec![value]), |patch| (Some(patch.window), patch.operands));
         self.watch_value(operands[0]);
-        self.graph.add(Node { op: Op::Write { buffer, window }, operands, results: Vec::new() });
+        self.graph.add(Node::write(buffer, window, &operands));
         self.conclude(&mut Outcome::default(), false);
         Ok(partial)
     }

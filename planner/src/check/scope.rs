@@ -1,6 +1,6 @@
 //! What a plan declares: its names, its sizes, and how its steps depend on one another.
 
-use std::collections::{HashMap, HashSet};
+use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 
 use super::Settings;
 use super::builder::{Builder, Ledger};

@@ -68,8 +68,14 @@ fn residents<'a>(schedule: &'a Schedule, program: &Program) -> Vec<Resident<'a>>
 
 /// A user's text on one line, with whatever does not print spelled out.
 fn printable(name: &str) -> String {
-    let spell = |c: char| if matches!(c, '"' | '\'' | '\\') { c.to_string() } else { c.escape_debug().to_string() };
-    name.chars().map(spell).collect()
+    name.chars().fold(String::with_capacity(name.len()), |mut line, c| {
+        if matches!(c, ' '..='~') {
+            line.push(c)
+        } else {
+            line.extend(c.escape_debug())
+        }
+        line
+    })
 }
 
 fn step_names<'a>(schedule: &'a Schedule, launch: &Launch) -> Vec<&'a str> {

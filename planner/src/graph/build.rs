@@ -6,7 +6,7 @@ use crate::{Action, Affine, Buffer, BufferId, Dtype, Fold, Function, Scalar, Ste
 impl Graph {
     /// Adds a node with one result.
     pub fn value(&mut self, op: Op, operands: &[Value], ty: Type) -> Value {
-        Value { node: self.add(Node { op, operands: operands.to_vec(), results: vec![ty] }), result: 0 }
+        Value { node: self.add(Node { op, operands: operands.into(), results: [ty].into() }), result: 0 }
     }
 
     /// What a buffer holds.
@@ -16,7 +16,7 @@ impl Graph {
 
     /// Stores a value in the whole of a buffer.
     pub fn write(&mut self, buffer: BufferId, value: Value) {
-        self.add(Node { op: Op::Write { buffer, window: None }, operands: vec![value], results: Vec::new() });
+        self.add(Node::write(buffer, None, &[value]));
     }
 
     /// Records each nonzero element of `info` as a failure of `step`.
@@ -195,7 +195,7 @@ impl Graph {
         let types: Vec<&Type> = operands.iter().map(|&x| self.ty(x)).collect();
         let results = action.results(&types).unwrap_or_else(|| panic!("{action:?} cannot take {types:?}"));
         assert_eq!(results.len(), N);
-        let node = self.add(Node { op: Op::Act(action), operands: operands.to_vec(), results });
+        let node = self.add(Node { op: Op::Act(action), operands: operands.into(), results: results.into() });
         std::array::from_fn(|result| Value { node, result })
     }
 }

@@ -5,10 +5,10 @@
 
 mod build;
 
-use std::collections::HashMap;
-
+use indexmap::IndexSet;
 use petgraph::graph::DiGraph;
 pub use petgraph::graph::NodeIndex as NodeId;
+use smallvec::SmallVec;
 
 use crate::{Action, Affine, BufferId, Dtype, Function, Scalar, StepId, Type};
 
@@ -56,12 +56,17 @@ pub struct Node {
     /// What it does.
     pub op: Op,
     /// What it reads.
-    pub operands: Vec<Value>,
+    pub operands: SmallVec<[Value; 2]>,
     /// What it makes.
-    pub results: Vec<Type>,
+    pub results: SmallVec<[Type; 1]>,
 }
 
 impl Node {
+    /// An [`Op::Write`].
+    pub fn write(buffer: BufferId, window: Option<Vec<Affine>>, operands: &[Value]) -> Self {
+        Self { op: Op::Write { buffer, window }, operands: operands.into(), results: SmallVec::new() }
+    }
+
     /// Whether it has an effect outside the graph.
     pub fn is_root(&self) -> bool {
         matches!(self.op, Op::Write { .. } | Op::Act(Action::Report(_)))
@@ -71,8 +76,9 @@ impl Node {
 /// A graph of nodes, with an edge from each operand's node to its reader.
 #[derive(Clone, Debug, Default)]
 pub struct Graph {
-    nodes: DiGraph<(Node, StepId), ()>,
-    known: HashMap<Node, NodeId>,
+    nodes: IndexSet<Node, foldhash::fast::RandomState>,
+    /// Numbered as the nodes are.
+    steps: DiGraph<StepId, ()>,
     /// The step that nodes added from now on belong to.
     pub step: StepId,
 }
@@ -80,35 +86,33 @@ pub struct Graph {
 impl Graph {
     /// Adds a node, or finds its equal.
     pub fn add(&mut self, node: Node) -> NodeId {
-        if let Some(&id) = self.known.get(&node) {
-            return id;
+        let (index, is_new) = self.nodes.insert_full(node);
+        let id = NodeId::new(index);
+        if is_new {
+            self.steps.add_node(self.step);
+            self.nodes[index].operands.iter().for_each(|operand| _ = self.steps.add_edge(operand.node, id, ()));
         }
-        let id = self.nodes.add_node((node.clone(), self.step));
-        for operand in &node.operands {
-            self.nodes.add_edge(operand.node, id, ());
-        }
-        self.known.insert(node, id);
         id
     }
 
     /// Every node, operands first.
     pub fn ids(&self) -> impl DoubleEndedIterator<Item = NodeId> + ExactSizeIterator + use<> {
-        self.nodes.node_indices()
+        self.steps.node_indices()
     }
 
     /// A node.
     pub fn node(&self, id: NodeId) -> &Node {
-        &self.nodes[id].0
+        &self.nodes[id.index()]
     }
 
     /// The step that first asked for a node.
     pub fn step_of(&self, id: NodeId) -> StepId {
-        self.nodes[id].1
+        self.steps[id]
     }
 
     /// The nodes that read any result of this one, once for each operand that does.
     pub fn readers(&self, id: NodeId) -> impl Iterator<Item = NodeId> + '_ {
-        self.nodes.neighbors(id)
+        self.steps.neighbors(id)
     }
 
     /// A value's type.
@@ -128,7 +132,7 @@ impl Graph {
 
     /// For each node, whether one of `roots` needs it.
     pub fn needed_by(&self, roots: impl IntoIterator<Item = NodeId>) -> Vec<bool> {
-        let mut needed = vec![false; self.nodes.node_count()];
+        let mut needed = vec![false; self.nodes.len()];
         roots.into_iter().for_each(|root| needed[root.index()] = true);
         for id in self.ids().rev() {
             if needed[id.index()] {
@@ -150,30 +154,55 @@ impl Graph {
     pub fn rebuild(
         &self,
         roots: impl IntoIterator<Item = NodeId>,
-        mut replace: impl FnMut(&mut Self, NodeId, &Node) -> Option<Vec<Value>>,
+        replace: impl FnMut(&mut Self, NodeId, &Node) -> Option<Vec<Value>>,
     ) -> Self {
         let needed = self.needed_by(roots);
-        let mut new = Self::default();
-        let mut moved: Vec<Vec<Value>> = vec![Vec::new(); needed.len()];
-        for id in self.ids().filter(|id| needed[id.index()]) {
-            let mut node = self.node(id).clone();
-            node.operands.iter_mut().for_each(|operand| *operand = moved[operand.node.index()][operand.result]);
-            new.step = self.step_of(id);
-            moved[id.index()] = replace(&mut new, id, &node).unwrap_or_else(|| new.values(node));
-        }
-        new
+        let ids = self.ids().filter(|id| needed[id.index()]);
+        Self::translate(ids.map(|id| (id, self.node(id).clone())), &self.steps, replace)
+    }
+
+    /// As [`Self::rebuild`] from its own roots, without the cost of copying the nodes.
+    #[must_use]
+    pub fn replaced(self, replace: impl FnMut(&mut Self, NodeId, &Node) -> Option<Vec<Value>>) -> Self {
+        let needed = self.needed_by(self.roots());
+        Self::translate(self.ids().zip(self.nodes).filter(|(id, _)| needed[id.index()]), &self.steps, replace)
     }
 
     /// The graph without its dead nodes.
     #[must_use]
-    pub fn pruned(&self) -> Self {
-        self.rebuild(self.roots(), |_, _, _| None)
+    pub fn pruned(self) -> Self {
+        if self.needed_by(self.roots()).contains(&false) { self.replaced(|_, _, _| None) } else { self }
+    }
+
+    fn translate(
+        nodes: impl Iterator<Item = (NodeId, Node)>,
+        steps: &DiGraph<StepId, ()>,
+        mut replace: impl FnMut(&mut Self, NodeId, &Node) -> Option<Vec<Value>>,
+    ) -> Self {
+        let mut new = Self::default();
+        new.nodes.reserve(steps.node_count());
+        // The new values, and where those for each old node begin.
+        let (mut moved, mut starts) = (Vec::new(), vec![0; steps.node_count()]);
+        for (id, mut node) in nodes {
+            node.operands
+                .iter_mut()
+                .for_each(|operand| *operand = moved[starts[operand.node.index()] + operand.result]);
+            (new.step, starts[id.index()]) = (steps[id], moved.len());
+            match replace(&mut new, id, &node) {
+                Some(values) => moved.extend(values),
+                None => moved.extend(new.add_results(node)),
+            }
+        }
+        new
     }
 
     /// Adds a node and returns its results.
     pub fn values(&mut self, node: Node) -> Vec<Value> {
-        let results = node.results.len();
-        let node = self.add(node);
-        (0..results).map(|result| Value { node, result }).collect()
+        self.add_results(node).collect()
+    }
+
+    fn add_results(&mut self, node: Node) -> impl Iterator<Item = Value> + use<> {
+        let (results, node) = (node.results.len(), self.add(node));
+        (0..results).map(move |result| Value { node, result })
     }
 }

@@ -24,7 +24,7 @@ pub fn expand(graph: &Graph, target: &Target, options: &Options) -> Graph {
         }
     });
     // Afterwards, since the search for failed items reduces whole matrices.
-    let expanded = expanded.rebuild(expanded.roots(), |graph, _, node| {
+    let expanded = expanded.replaced(|graph, _, node| {
         let Op::Act(Action::Reduce { fold, axes }) = node.op else { return None };
         Some(vec![reduce_in_pieces(graph, fold, node.operands[0], axes)])
     });

@@ -1,6 +1,8 @@
 //! A value as a formula: views become index arithmetic, and elementwise nodes become terms.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
+
+use foldhash::{HashMap, HashMapExt};
 
 use crate::graph::{Graph, Op, Value};
 use crate::schedule::{Formula, Place, Term};

@@ -3,10 +3,13 @@
 //! Two groups merge when one depends on the other, each item depends only on the same item, no third group lies
 //! between them, and the result fits on chip.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
+
+use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 
 use super::assemble::Assembler;
 use super::task::Task;
+use crate::schedule::Launch;
 use crate::{Affine, BufferId, count};
 
 /// Bounds on one kernel, which keep its compilation to seconds.
@@ -26,13 +29,13 @@ pub struct Group {
     pub rank: usize,
 }
 
-/// The groups, in an order that runs correctly one at a time.
-pub fn groups(assembler: &Assembler) -> Vec<Group> {
-    // Placing a kernel is slow, and nearly every merge fits. So the first try places only the finished groups.
+/// The groups' launches, in an order that runs correctly one at a time, or else a task that fits in none.
+pub fn launches(assembler: &Assembler) -> Result<Vec<Launch>, usize> {
     let edges = dependencies(assembler.tasks);
-    let groups = merge(assembler, &edges, false);
-    let fits = |group: &Group| group.tasks.len() == 1 || assembler.launch(group).is_some();
-    if groups.iter().all(fits) { groups } else { merge(assembler, &edges, true) }
+    let launch = |group: &Group| assembler.launch(group).ok_or(group.tasks[0]);
+    let attempt = |cautious| merge(assembler, &edges, cautious).iter().map(launch).collect::<Result<_, _>>();
+    // Placing a kernel is slow, and nearly every merge fits. So the first try places only the finished groups.
+    attempt(false).or_else(|_| attempt(true))
 }
 
 fn merge(assembler: &Assembler, edges: &BTreeMap<(usize, usize), usize>, cautious: bool) -> Vec<Group> {
@@ -40,6 +43,7 @@ fn merge(assembler: &Assembler, edges: &BTreeMap<(usize, usize), usize>, cautiou
     let mut fuser = Fuser {
         assembler,
         cautious,
+        too_large: HashSet::new(),
         group_of: (0..tasks.len()).collect(),
         groups: tasks
             .iter()
@@ -107,6 +111,8 @@ struct Fuser<'a> {
     assembler: &'a Assembler<'a>,
     /// Whether each merge is checked to fit on chip.
     cautious: bool,
+    /// The merges that did not.
+    too_large: HashSet<Vec<usize>>,
     group_of: Vec<usize>,
     /// A group that has been merged into another is empty.
     groups: Vec<Group>,
@@ -134,12 +140,13 @@ impl Fuser<'_> {
         let rank = between.map(|(_, rank)| *rank).fold(a.rank.min(b.rank), usize::min);
         let mut merged = Group { tasks: [&a.tasks[..], &b.tasks].concat(), rank };
         merged.tasks.sort_unstable();
-        if !self.suits(&merged) {
+        if !self.suits(&merged) || self.too_large.contains(&merged.tasks) {
             return;
         }
-        let after = self.reach(first, second, &self.later);
-        let before = self.reach(second, first, &self.earlier);
-        if !after.is_disjoint(&before) || (self.cautious && self.assembler.launch(&merged).is_none()) {
+        let Some(after) = self.reach(first, second, &self.later) else { return };
+        let Some(before) = self.reach(second, first, &self.earlier) else { return };
+        if self.cautious && self.assembler.launch(&merged).is_none() {
+            self.too_large.insert(merged.tasks);
             return;
         }
 
@@ -176,18 +183,22 @@ impl Fuser<'_> {
     }
 
     /// The groups placed strictly between `start` and `end` that `start` reaches along `edges`, with their positions.
-    fn reach(&self, start: usize, end: usize, edges: &[Vec<(usize, usize)>]) -> BTreeSet<(usize, usize)> {
+    /// `None` if one of them leads on to `end`.
+    fn reach(&self, start: usize, end: usize, edges: &[Vec<(usize, usize)>]) -> Option<BTreeSet<(usize, usize)>> {
         let (a, b) = (self.position[start], self.position[end]);
         let (mut found, mut open) = (BTreeSet::new(), vec![start]);
         while let Some(group) = open.pop() {
             for &(task, _) in self.groups[group].tasks.iter().flat_map(|&task| &edges[task]) {
                 let next = self.group_of[task];
+                if next == end && group != start {
+                    return None;
+                }
                 if (a.min(b) + 1..a.max(b)).contains(&self.position[next]) && found.insert((self.position[next], next))
                 {
                     open.push(next);
                 }
             }
         }
-        found
+        Some(found)
     }
 }

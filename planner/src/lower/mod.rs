@@ -38,13 +38,10 @@ pub fn lower(
     let first_new = buffers.len();
     let tasks = task::tasks(&expand::expand(graph, target, options), buffers, steps, target, options)?;
     let assembler = assemble::Assembler::new(&tasks, buffers, BufferId(first_new), target, options);
-    let launch = |group: &fuse::Group| {
-        assembler.launch(group).ok_or_else(|| ScheduleError::TooLarge {
-            step: steps[tasks[group.tasks[0]].steps[0].0].name.clone(),
-            reason: "it needs more threads or shared memory than one launch has".into(),
-        })
-    };
-    let mut launches: Vec<Launch> = fuse::groups(&assembler).iter().map(launch).collect::<Result<_, _>>()?;
+    let mut launches = fuse::launches(&assembler).map_err(|task| ScheduleError::TooLarge {
+        step: steps[tasks[task].steps[0].0].name.clone(),
+        reason: "it needs more threads or shared memory than one launch has".into(),
+    })?;
     drop_untouched(&mut launches, buffers, first_new);
     Ok(launches)
 }

@@ -1,6 +1,8 @@
 //! A graph as a list of tasks: one stage each, over whole arrays, from buffers to buffers.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::BTreeSet;
+
+use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 
 use super::formula::{self, Builder};
 use super::routines::Problem;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::{Life, Lives, Order, visit_program};
 use crate::schedule::{Engine, Launch, Place, Program};
-use crate::{Action, Affine, Buffer, BufferId, Variable};
+use crate::{Action, Affine, Buffer, BufferId};
 
 /// Merges each such result into its operand, so that back ends see one buffer and not two that overlap.
 pub fn merge(program: &mut Program, buffers: &[Buffer], order: &Order, lives: &mut Lives) {
@@ -45,9 +45,7 @@ pub fn may_overwrite(launch: &Launch, buffers: &[Buffer], operand: BufferId, res
         return false;
     };
     let in_step = |index: &[Affine], axes: usize| {
-        (0..axes).all(|axis| {
-            old.ty.shape[axis] == 1 || index[axis].constant == 0 && index[axis].parts == [(Variable::Axis(axis), 1)]
-        })
+        (0..axes).all(|axis| old.ty.shape[axis] == 1 || index[axis] == Affine::axis(axis))
     };
     let read_in_time = |at: usize, index: &[Affine]| {
         at < writing && in_step(index, launch.kernel.batch.len())

@@ -27,8 +27,12 @@ pub struct Life {
 impl Life {
     /// Whether the bytes are free by the time that `launch` starts, however launches are interleaved.
     pub fn ends_before(&self, launch: usize, order: &Order) -> bool {
-        launch >= self.free_from
-            || launch >= self.end && self.last_touches.iter().rev().all(|&touch| order.precedes(touch, launch))
+        self.ends_before_if(launch, |touch| order.precedes(touch, launch))
+    }
+
+    /// The same, given which launches have finished by then.
+    pub fn ends_before_if(&self, launch: usize, finished: impl Fn(usize) -> bool) -> bool {
+        launch >= self.free_from || launch >= self.end && self.last_touches.iter().rev().all(|&touch| finished(touch))
     }
 
     /// Whether the two may be alive at once.

@@ -1,9 +1,9 @@
 //! Which launches wait for which, from what they read and write.
 
-use std::collections::HashMap;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use fixedbitset::FixedBitSet;
+use foldhash::{HashMap, HashMapExt};
 
 use super::all_parts;
 use crate::BufferId;
@@ -106,6 +106,13 @@ impl Order {
     pub fn precedes(&self, earlier: usize, later: usize) -> bool {
         let (start, ancestors) = &self.ancestors[later];
         earlier < *start || ancestors.contains(earlier - start)
+    }
+
+    /// Tells the launches that finish before at least one of `later` starts.
+    pub fn precedes_any(&self, later: RangeInclusive<usize>) -> impl Fn(usize) -> bool + use<> {
+        let (start, mut ancestors) = (self.ancestors[*later.end()].0, FixedBitSet::new());
+        self.ancestors[later].iter().filter(|of| of.0 == start).for_each(|of| ancestors.union_with(&of.1));
+        move |earlier| earlier < start || ancestors.contains(earlier - start)
     }
 
     /// The last launch that may start before this one finishes.

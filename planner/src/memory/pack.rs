@@ -1,5 +1,7 @@
 //! Gives buffers offsets: largest first, each as low as it fits, with shuffled retries until the lower bound is met.
 
+use std::ops::{Range, RangeInclusive};
+
 use super::{Life, Order, bound};
 
 /// Buffers are placed this many at a time, in order of birth, which keeps the work on a long program linear.
@@ -37,29 +39,60 @@ fn stack(lives: &[Life]) -> Vec<usize> {
     lives.iter().scan(0_usize, |top, life| Some(std::mem::replace(top, top.saturating_add(life.bytes)))).collect()
 }
 
+/// Bytes that are taken: by one buffer, or by several that can share with none of the group being placed.
+struct Taken<'a> {
+    bytes: Range<usize>,
+    by: Option<&'a Life>,
+}
+
 fn place(lives: &[Life], order: &Order, seed: u64) -> Vec<usize> {
     let mut offsets = vec![0; lives.len()];
-    let mut by_offset: Vec<(usize, &Life)> = Vec::new();
+    let mut placed: Vec<usize> = Vec::new();
     for first in (0..lives.len()).step_by(GROUP) {
-        by_offset.retain(|(_, life)| life.free_from > lives[first].birth);
         let mut group: Vec<usize> = (first..lives.len().min(first + GROUP)).collect();
+        let births = lives[first].birth..=lives[first + group.len() - 1].birth;
+        placed.retain(|&which| lives[which].free_from > *births.start());
+        placed.sort_by_key(|&which| offsets[which]);
+        let mut by_offset = obstacles(placed.iter().map(|&which| (offsets[which], &lives[which])), births, order);
         group.sort_by_key(|&which| std::cmp::Reverse(lives[which].bytes as u128 * jitter(seed, which)));
-        for which in group {
+        for &which in &group {
             let (life, mut offset) = (&lives[which], 0_usize);
-            for &(start, other) in &by_offset {
-                if start >= offset.saturating_add(life.bytes) {
+            for Taken { bytes, by } in &by_offset {
+                if bytes.start >= offset.saturating_add(life.bytes) {
                     break;
                 }
-                let end = start.saturating_add(other.bytes);
-                if end > offset && life.conflicts(other, order) {
-                    offset = end;
+                if bytes.end > offset && by.is_none_or(|other| life.conflicts(other, order)) {
+                    offset = bytes.end;
                 }
             }
             offsets[which] = offset;
-            by_offset.insert(by_offset.partition_point(|placed| placed.0 <= offset), (offset, life));
+            let taken = Taken { bytes: offset..offset.saturating_add(life.bytes), by: Some(life) };
+            by_offset.insert(by_offset.partition_point(|other| other.bytes.start <= offset), taken);
         }
+        placed.append(&mut group);
     }
     offsets
+}
+
+/// What earlier buffers, in order of offset, take from those born in `births`. Neighbours that can share with none of
+/// those are joined, since parallel branches leave thousands of them.
+fn obstacles<'a>(
+    earlier: impl Iterator<Item = (usize, &'a Life)>,
+    births: RangeInclusive<usize>,
+    order: &Order,
+) -> Vec<Taken<'a>> {
+    let (last, precedes_any) = (*births.end(), order.precedes_any(births));
+    let taken = |(offset, life): (usize, &'a Life)| Taken {
+        bytes: offset..offset.saturating_add(life.bytes),
+        by: life.ends_before_if(last, &precedes_any).then_some(life),
+    };
+    let mut obstacles: Vec<Taken> = earlier.map(taken).collect();
+    obstacles.dedup_by(|next, run| {
+        let joins = run.by.is_none() && next.by.is_none() && next.bytes.start <= run.bytes.end;
+        run.bytes.end = run.bytes.end.max(if joins { next.bytes.end } else { 0 });
+        joins
+    });
+    obstacles
 }
 
 /// A factor from 64 to 319 that scales a buffer's size when sorting. Seed 0 scales all alike.

@@ -244,7 +244,7 @@ impl Chunk<'_> {
             index.plus(stride, &shift)
         };
         let window = Some(window.into_iter().map(moved).collect());
-        self.graph.add(Node { op: Op::Write { buffer, window }, operands, results: Vec::new() });
+        self.graph.add(Node::write(buffer, window, &operands));
     }
 
     /// Where a chunk of this shape begins along its axis, and the operand numbered `dynamic` that this depends on.

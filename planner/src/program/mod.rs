@@ -28,13 +28,14 @@ pub fn schedule(model: &Model, target: &Target, options: &Options) -> Result<Ver
     let budget = options.memory.unwrap_or(usize::MAX).min(LARGEST);
     let mut builder = Builder { model, target, options, buffers: model.buffers.clone(), room: None };
     let mut programs = vec![Program::default(); model.entries.len()];
-    let mut total = Memory::default();
-    let mut unrolled = 0_usize;
+    let (mut planned, mut unrolled) = (Vec::new(), 0_usize);
     for which in callees_first(model) {
         let entry = &model.entries[which];
         let name = || entry.signature.name.clone();
         let (mut program, memory) = match &entry.pass {
-            Pass::Compute(graph) => builder.within(budget, graph, entry.repeat.as_ref())?,
+            Pass::Compute(graph) => {
+                builder.within(budget, graph, entry.repeat.as_ref()).map(|(program, memory)| (program, Some(memory)))?
+            }
             Pass::Run(callees) => {
                 unrolled = callees.iter().fold(unrolled, |sum, &callee| sum + programs[callee].launches.len());
                 if unrolled > MOST_UNROLLED {
@@ -42,15 +43,21 @@ pub fn schedule(model: &Model, target: &Target, options: &Options) -> Result<Ver
                 }
                 let mut pass = Program::default();
                 callees.iter().for_each(|&callee| append(&mut pass, builder.instance(&programs[callee])));
-                let mut program = builder.run(pass, entry.repeat.as_ref())?;
-                let memory = builder.place(&mut program, budget);
-                (program, memory)
+                (builder.run(pass, entry.repeat.as_ref())?, None)
             }
         };
         if depth(&program.parts) > DEEPEST_LOOPS {
             return Err(ScheduleError::TooDeep { entry: name(), limit: DEEPEST_LOOPS });
         }
         program.signature = entry.signature.clone();
+        programs[which] = program;
+        planned.push((which, memory));
+    }
+    // Placing is slow, so `run` lists are placed only once they are all known to be within the limits.
+    let mut total = Memory::default();
+    for (which, memory) in planned {
+        let name = || model.entries[which].signature.name.clone();
+        let memory = memory.unwrap_or_else(|| builder.place(&mut programs[which], budget));
         if memory.workspace > budget {
             return Err(ScheduleError::OverBudget { entry: name(), needed: memory.workspace, budget });
         }
@@ -58,7 +65,6 @@ pub fn schedule(model: &Model, target: &Target, options: &Options) -> Result<Ver
         total.lower_bound = total.lower_bound.max(memory.lower_bound);
         total.without_reuse = total.without_reuse.max(memory.without_reuse);
         total.concessions.extend(memory.concessions.iter().map(|what| format!("entry `{}` {what}", name())));
-        programs[which] = program;
     }
     let mut schedule = Schedule {
         target: target.clone(),

@@ -74,8 +74,7 @@ pub fn cut(builder: &mut Builder, mut graph: Graph, repeat: &Repeat, condition: 
     stored_late.extend(&stored);
 
     // The counter has moved on by then, and a loop with nothing to do never sets it.
-    let after = extract(&graph, &after, &stored_late);
-    let after = after.rebuild(after.roots(), |graph, _, node| {
+    let after = extract(&graph, &after, &stored_late).replaced(|graph, _, node| {
         (node.op == Op::Read(repeat.counter)).then(|| match condition {
             Some(_) => {
                 let passes_made = graph.values(node.clone())[0];
@@ -158,7 +157,7 @@ fn store(builder: &mut Builder, graph: &mut Graph, value: Value, roots: &mut Vec
     graph.step = graph.step_of(value.node);
     let name = buffer_read(graph, value.node).map_or(builder.name(graph.step), |id| &builder.buffers[id.0].name);
     let buffer = builder.temporary(name.to_owned(), graph.ty(value).clone());
-    roots.push(graph.add(Node { op: Op::Write { buffer, window: None }, operands: vec![value], results: Vec::new() }));
+    roots.push(graph.add(Node::write(buffer, None, &[value])));
     buffer
 }
 
@@ -173,7 +172,7 @@ pub fn extract(graph: &Graph, roots: &[NodeId], stored: &HashMap<Value, BufferId
         }
         Some(values)
     });
-    with_reads.rebuild(with_reads.roots(), |_, _, _| None)
+    with_reads.pruned()
 }
 
 /// The buffer that a node writes, if it is a write.

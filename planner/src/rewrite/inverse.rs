@@ -1,7 +1,5 @@
 //! `Getri`: one Gauss-Jordan sweep with its `Getrf` where nothing else wants the factors, and two solves elsewhere.
 
-use std::collections::HashMap;
-
 use crate::graph::{Graph, NodeId, Op, Value};
 use crate::lower::Problem;
 use crate::{Action, Function, Options, Target, Uplo};
@@ -10,18 +8,18 @@ use crate::{Action, Function, Options, Target, Uplo};
 const FACTORS: usize = 0;
 const ORDER: usize = 2;
 
-pub fn resolve(graph: &Graph, target: &Target, options: &Options) -> Graph {
-    let mut inverses = HashMap::new();
-    graph.rebuild(graph.roots(), |new, id, node| match node.op {
-        Op::Act(Action::Getrf { .. }) if options.rewrite && is_only_inverted(graph, id, target, options) => {
+pub fn resolve(graph: Graph, target: &Target, options: &Options) -> Graph {
+    let is_getrf = |id| matches!(graph.node(id).op, Op::Act(Action::Getrf { .. }));
+    let is_swept = |id| options.rewrite && is_getrf(id) && is_only_inverted(&graph, id, target, options);
+    let swept: Vec<bool> = graph.ids().map(is_swept).collect();
+    graph.replaced(|new, id, node| match (&node.op, &node.operands[..]) {
+        _ if swept[id.index()] => {
             let [inverse, diagonal, info] = new.act(Action::Invert, &node.operands);
-            inverses.insert(id, inverse);
-            // Only the `Getri` below sees the first three, and it does not look at them.
+            // Only its `Getri` sees the first three, and knows it by their being the same.
             Some(vec![inverse, inverse, inverse, diagonal, info])
         }
-        Op::Getri => {
-            let swept = inverses.get(&graph.node(id).operands[0].node).copied();
-            Some(vec![swept.unwrap_or_else(|| by_solves(new, node.operands[0], node.operands[1]))])
+        (Op::Getri, &[factors, order]) => {
+            Some(vec![if factors == order { factors } else { by_solves(new, factors, order) }])
         }
         _ => None,
     })
@@ -29,8 +27,10 @@ pub fn resolve(graph: &Graph, target: &Target, options: &Options) -> Graph {
 
 fn is_only_inverted(graph: &Graph, getrf: NodeId, target: &Target, options: &Options) -> bool {
     let own = [FACTORS, ORDER].map(|result| Value { node: getrf, result });
-    let (inverses, others): (Vec<_>, Vec<_>) =
-        graph.readers(getrf).map(|id| graph.node(id)).partition(|node| node.op == Op::Getri && node.operands == own);
+    let (inverses, others): (Vec<_>, Vec<_>) = graph
+        .readers(getrf)
+        .map(|id| graph.node(id))
+        .partition(|node| node.op == Op::Getri && node.operands[..] == own);
     let wants_factors = others.iter().flat_map(|node| &node.operands).any(|x| x.node == getrf && x.result <= ORDER);
     let problem = Problem::of(Action::Invert, graph, &graph.node(getrf).operands);
     let sweeps = || *target == Target::Cpu || problem.fits_on_chip(target) || problem.is_blocked(target, options);

@@ -122,7 +122,7 @@ impl Cutter<'_> {
                 let buffer = *stored.entry(value).or_insert_with(|| {
                     graph.step = graph.step_of(value.node);
                     let buffer = self.state(self.model.steps[graph.step.0].name.clone(), graph.ty(value).clone());
-                    let write = Node { op: Op::Write { buffer, window: None }, operands: vec![value], results: vec![] };
+                    let write = Node::write(buffer, None, &[value]);
                     roots[segment_of[value.node.index()]].push(graph.add(write));
                     buffer
                 });

@@ -1,9 +1,10 @@
 //! Follows a program's reads and writes byte by byte, through its parts and loops.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use fixedbitset::FixedBitSet;
+use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 
 use super::{Aliases, Checked, DEEPEST_LOOPS, LONGEST_PART, buffer, engine, items, kernel, within};
 use crate::schedule::{Formula, Launch, Part, Place, Program, Schedule};

@@ -34,7 +34,8 @@ impl Scope<'_> {
                 let within = Layout { strides: buffer.layout.strides[table..].to_vec(), table_axes: 0 };
                 // The item's part may need 64 bits. Apart from it, the rest is usually a constant of the instruction.
                 let mut rest = within.offset(&index[table..]);
-                let of_item = rest.parts.extract_if(.., |part| part.0 < Variable::Axis(kernel.batch.len())).collect();
+                let batch_parts = rest.parts.partition_point(|part| part.0 < Variable::Axis(kernel.batch.len()));
+                let of_item = rest.parts.drain(..batch_parts).collect();
                 format!(
                     "({pointer} + ({}))[{}]",
                     self.index(&Affine { constant: 0, parts: of_item }),
