@@ -7,10 +7,13 @@ use num_complex::Complex64;
 use crate::blocked::{Triangle, gemm, solve};
 use crate::matrix::{Target, take, take_matrix};
 use crate::scalar::{Scalar, exponent, largest_part, power_of_two, quotient};
+use crate::simd::vectorized;
 use crate::{NOT_FINITE, Writes};
 
 /// How many reflectors are applied at once.
 const BLOCK: usize = 32;
+/// The longest column for which plain loops finish before faer's routines have got going.
+const SHORT: usize = 48;
 
 /// Room for every τ, and for a block's reflectors, its triangle, and its product with A or Q.
 pub fn scratch_bytes<T>(rows: usize, columns: usize) -> usize {
@@ -87,7 +90,11 @@ fn reflector<T: Scalar>(mut column: ColMut<T>) -> T {
     let power = exponent(largest_below.max(largest_part(head)));
     let scaled = |entry: &T| entry.widen() * power_of_two(-power);
     column.rb_mut().iter_mut().for_each(|entry| *entry = T::narrow(scaled(entry)));
-    let (alpha, norm) = (column[0].widen(), T::from_real_impl(&column.rb().norm_l2()).widen().re);
+    let norm = match column.nrows() {
+        ..=SHORT => column.rb().iter().map(|entry| entry.widen().norm_sqr()).sum::<f64>().sqrt(),
+        _ => T::from_real_impl(&column.rb().norm_l2()).widen().re,
+    };
+    let alpha = column[0].widen();
     let beta = -norm.copysign(alpha.re);
     let factor = T::narrow(quotient(Complex64::ONE, alpha - beta));
     column.rb_mut().iter_mut().for_each(|entry| *entry = entry.times(factor));
@@ -100,11 +107,19 @@ fn reflect<T: Scalar>(
     reflectors: MatRef<T>,
     taus: &[T],
     adjoint: bool,
-    c: MatMut<T>,
+    mut c: MatMut<T>,
     mut scratch: &mut [u8],
     threads: usize,
 ) {
     let (rows, width) = reflectors.shape();
+    let tau = if adjoint { taus[0].conjugate() } else { taus[0] };
+    if let (..=SHORT, 1, Some(v), Some(c)) =
+        (rows, width, reflectors.try_as_col_major(), c.rb_mut().try_as_col_major_mut())
+    {
+        return vectorized!(|_| for column in c.col_iter_mut() {
+            reflect_column(&v.col(0).as_slice()[1..], tau, column.as_slice_mut());
+        });
+    }
     let (mut v, mut w) =
         (take_matrix::<T>(&mut scratch, rows, width), take_matrix::<T>(&mut scratch, width, c.ncols()));
     for (j, tau) in taus.iter().enumerate() {
@@ -116,8 +131,7 @@ fn reflect<T: Scalar>(
     }
     let (v, v_adjoint) = ((v.rb(), Conj::No), (v.rb().transpose(), Conj::Yes));
     gemm(w.rb_mut(), Accum::Replace, v_adjoint, (c.rb(), Conj::No), threads);
-    if let [tau] = taus {
-        let tau = if adjoint { tau.conjugate() } else { *tau };
+    if width == 1 {
         w.rb_mut().row_mut(0).iter_mut().for_each(|entry| *entry = entry.times(tau));
     } else {
         let mut t = take_matrix::<T>(&mut scratch, width, width);
@@ -133,4 +147,13 @@ fn reflect<T: Scalar>(
         solve(t, triangle, w.rb_mut(), threads);
     }
     gemm(c, Accum::Add, v, (w.rb(), Conj::No), threads);
+}
+
+/// Multiplies a column by I − τ v vᴴ, where v is 1 and then `tail`.
+#[inline(always)]
+fn reflect_column<T: Scalar>(tail: &[T], tau: T, column: &mut [T]) {
+    let [head, rest @ ..] = column else { return };
+    let weight = tail.iter().zip(&*rest).fold(*head, |sum, (v, entry)| sum + v.conjugate().times(*entry)).times(tau);
+    *head -= weight;
+    rest.iter_mut().zip(tail).for_each(|(entry, v)| *entry -= v.times(weight));
 }
