@@ -157,12 +157,12 @@ struct Cpu {
 
 impl Backend for Cpu {
     fn write(&mut self, buffer: BufferId, bytes: &[u8]) -> Result<(), Error> {
-        self.machine.buffer(buffer).copy_from_slice(bytes);
+        crate::pages::copy(self.machine.buffer(buffer), bytes);
         Ok(())
     }
 
     fn read(&mut self, buffer: BufferId, bytes: &mut [u8]) -> Result<(), Error> {
-        bytes.copy_from_slice(self.machine.buffer(buffer));
+        crate::pages::copy(bytes, self.machine.buffer(buffer));
         Ok(())
     }
 

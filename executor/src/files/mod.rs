@@ -71,6 +71,9 @@ impl Source for Single {
 
     fn load(&self) -> Result<Cow<'_, Array>, Error> {
         let array = File::open(&self.path).and_then(|file| match &self.header {
+            #[cfg(unix)]
+            Header::Npy(_) => npy::read_file(&file),
+            #[cfg(not(unix))]
             Header::Npy(_) => npy::read(&mut BufReader::new(&file), file.metadata()?.len()),
             Header::MatrixMarket(header) => matrix_market::read(file, header.shape.len()),
         });

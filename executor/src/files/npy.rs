@@ -1,13 +1,16 @@
 //! NumPy's .npy format. npyz handles the header's text, and elements are moved in bulk here.
 
-use std::io::{self, Read, Write};
+use std::fs::File;
+use std::io::{self, BufReader, Read, Write};
 use std::ops::Range;
 
 use npyz::{DType, Endianness, NpyHeader, Order, TypeChar, WriteOptions, WriterBuilder};
 use planner::{Buffer, Dtype, Home, Layout, Type, count};
+use rayon::prelude::*;
 
 use super::invalid;
 use crate::api::strided;
+use crate::pages::SHARE_BYTES;
 use crate::{Array, Part};
 
 pub const MAGIC: &[u8] = b"\x93NUMPY";
@@ -145,6 +148,24 @@ fn long_double(bytes: &[u8]) -> Option<f64> {
 /// Reads a file that is `length` bytes long, into the dtype nearest its own.
 pub fn read(reader: &mut impl Read, length: u64) -> io::Result<Array> {
     elements(&Header::read(reader, length)?, reader)
+}
+
+/// As [`read`], but on every core if the elements are stored as they are wanted.
+#[cfg(unix)]
+pub fn read_file(file: &File) -> io::Result<Array> {
+    use std::os::unix::fs::FileExt;
+    let (length, mut reader) = (file.metadata()?.len(), BufReader::new(file));
+    let header = Header::read(&mut reader, length)?;
+    let mut array = match header {
+        Header { stored: Stored::Native(dtype), swapped: false, fortran: false, shape, .. } if dtype != Dtype::Bool => {
+            Array::zeros(Type::new(dtype, shape)).map_err(invalid)?
+        }
+        _ => return elements(&header, &mut reader),
+    };
+    let start = length - array.bytes().len() as u64;
+    let pieces = array.bytes_mut().par_chunks_mut(SHARE_BYTES).enumerate();
+    pieces.try_for_each(|(number, piece)| file.read_exact_at(piece, start + (number * SHARE_BYTES) as u64))?;
+    Ok(array)
 }
 
 /// As [`read`], for one part of the array. `skip` passes over some bytes.

@@ -3,7 +3,7 @@
 use std::io::{Cursor, Write};
 
 use executor::files::{self, NpzWriter, write_npy};
-use executor::{Array, Complex64, Dtype, Replacement, f16};
+use executor::{Array, Complex64, Device, Dtype, Plan, Replacement, f16};
 
 use crate::reals;
 
@@ -36,6 +36,15 @@ fn npy_of_any_number_and_byte_order() {
     for (descr, data, expected) in cases {
         assert_eq!(load(npy(descr, "False", "()", &data), 0).unwrap().get(0), expected, "{descr}");
     }
+}
+
+#[test]
+fn npy_that_many_threads_read_arrives_whole_through_a_run() {
+    let array = Array::new(&[5_000_001], &Vec::from_iter(0..5_000_001)).unwrap();
+    let loaded = load(npy("'<i4'", "False", "(5000001,)", array.bytes()), 1).unwrap();
+    let plan = Plan::parse(r#"Plan(inputs: { "x": (shape: [5000001], dtype: i32) }, carry: { "x": "-x" })"#);
+    let mut run = plan.unwrap().supply("x", Box::new(loaded)).unwrap().prepare(&Device::auto(0)).unwrap();
+    assert!(run.read_array("x").unwrap() == array);
 }
 
 #[test]
