@@ -5,6 +5,7 @@ import random
 from dataclasses import dataclass, replace
 
 ITEM_BYTES = {"f16": 2, "f32": 4, "f64": 8, "cf32": 8, "cf64": 16}
+SWEPT_DTYPES = ["f32", "f64", "cf32", "cf64"]
 
 # H100 SXM: copy bandwidth as measured, and the data sheet's rate for both FP32 and FP64 tensor cores.
 BYTES_PER_US = 3.0e6
@@ -179,6 +180,12 @@ SUITES = {
         Case("kalman_track", "f64", 4, 100000),
     ],
 }
+# For the CPU back end, at sizes that suit no vector or block, in each dtype in turn.
+CPU_CASES = [
+    Case(pipeline, SWEPT_DTYPES[(row + column) % 4], n, batch)
+    for row, pipeline in enumerate(["invdet", "cholsolve", "lusolve", "svd", "eigh", "qr", "einsum"])
+    for column, (n, batch) in enumerate([(5, 10000), (37, 300), (150, 30), (700, 1)])
+]
 
 
 def is_affordable(case: Case) -> bool:
@@ -199,18 +206,18 @@ def sweep(seed: int) -> list[Case]:
                 return drawn
 
     def one(pipeline: str) -> Case:
-        smallest = Case(pipeline, ["f32", "f64", "cf32", "cf64"][int(4 * uniform())], 2, 1)
+        smallest = Case(pipeline, SWEPT_DTYPES[int(4 * uniform())], 2, 1)
         return draw(draw(smallest, "n", 2, 2048), "batch", 1, 10**6)
 
     return [one(pipeline) for _ in range(5) for pipeline in PIPELINES]
 
 
 def select(names: list[str]) -> list[Case]:
-    """Cases for the names of suites, sweeps and cases; every suite when there are none."""
+    """Cases for the names of suites, sweeps and cases; every suite for a GPU when there are none."""
 
     def named(name: str) -> list[Case]:
         if name.startswith("sweep-"):
             return sweep(int(name.removeprefix("sweep-")))
-        return SUITES.get(name) or [Case.parse(name)]
+        return (SUITES | {"cpu": CPU_CASES}).get(name) or [Case.parse(name)]
 
     return list(dict.fromkeys(case for name in names or SUITES for case in named(name)))

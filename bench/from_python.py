@@ -7,16 +7,15 @@ import itertools
 import statistics
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 import laplan
 import torch
 from torch import Tensor, linalg
 
 import peer_torch
+from command import PLANS
 from harness import Variant, step_us
 
-PLANS = Path(__file__).parents[1] / "plans"
 BURST, SAMPLES = 200, 51
 
 

@@ -22,6 +22,7 @@ DTYPES = {
     "cf64": torch.complex128,
 }
 PAUSE_CYCLES = 10_000  # for each step: about 5 µs
+CORES = len(os.sched_getaffinity(0))
 T = TypeVar("T")
 
 
@@ -34,15 +35,17 @@ def synchronize() -> None:
         torch.cuda.synchronize()
 
 
-def release_memory() -> None:
-    """Leaves the GPU idle, and its memory to the other peers."""
+def make_way() -> None:
+    """Leaves the device idle, and its memory to the other peers."""
     synchronize()
     torch.cuda.empty_cache()
+    if DEVICE == "cpu":
+        time.sleep(0.1)  # OpenBLAS's threads spin for about this long
 
 
 def in_parallel(work: Callable[[T], object], items: Iterable[T]) -> None:
     """For compiling ahead. What fails here fails again, and is reported, when it is measured."""
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+    with ThreadPoolExecutor(CORES) as pool:
         for item in items:
             pool.submit(work, item)
 

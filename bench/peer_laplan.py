@@ -1,15 +1,14 @@
 """The product, through its Python package, with default options on the same arrays as the peers."""
 
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 
 import laplan
 import torch
 
 from cases import Case
+from command import PLANS
 from harness import DEVICE, Variant, in_parallel
 
-PLANS = Path(__file__).resolve().parents[1] / "plans"
 ENTRIES = {"slater_sweep": ["recompute", "sweep", "main"]}
 
 

@@ -49,7 +49,7 @@ def serve(peer: str, ahead: list[Case], pipe: Connection) -> None:
     while case := pipe.recv():
         for row in measure(module, case):
             pipe.send(row)
-        harness.release_memory()
+        harness.make_way()
         pipe.send(None)
 
 

@@ -29,6 +29,7 @@ class Result:
     us: float  # infinite for a wrong or missing answer
     peer: str
     peer_us: float  # NaN if no peer has a right answer
+    floor_us: float  # NaN for a workload, and on the CPU
 
     @property
     def ratio(self) -> float:
@@ -36,11 +37,11 @@ class Result:
 
     @property
     def over_floor(self) -> float:
-        return self.us / self.case.floor_us
+        return self.us / self.floor_us
 
     @property
     def falls_short(self) -> bool:
-        return self.ratio < LEAST_RATIO and not self.over_floor <= NEAR_FLOOR
+        return self.ratio < LEAST_RATIO and self.over_floor > NEAR_FLOOR
 
 
 def judge(case: Case, rows: list[dict[str, Any]]) -> Result:
@@ -53,7 +54,10 @@ def judge(case: Case, rows: list[dict[str, Any]]) -> Result:
         else:
             print("wrong or failed:", row, file=sys.stderr)
     peer_us, peer = min((time for time in right if time[1] != PRODUCT), default=(math.nan, ""))
-    return Result(case, min((us for us, who in right if who == PRODUCT), default=math.inf), peer, peer_us)
+    us = min((us for us, who in right if who == PRODUCT), default=math.inf)
+    return Result(
+        case, us, peer, peer_us, math.nan if any(row.get("device") == "cpu" for row in rows) else case.floor_us
+    )
 
 
 def results(path: str, names: list[str]) -> Iterator[Result]:
