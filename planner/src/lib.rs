@@ -6,6 +6,7 @@
 
 mod affine;
 mod buffer;
+mod candidates;
 mod check;
 mod dtype;
 mod error;
@@ -25,6 +26,7 @@ mod verify;
 
 pub use affine::{Affine, Variable};
 pub use buffer::{Buffer, BufferId, Home, Layout};
+pub use candidates::candidates;
 pub use check::*;
 pub use dtype::{Dtype, Scalar, Type, count};
 pub use error::ScheduleError;

@@ -64,7 +64,7 @@ pub struct Options {
     pub reuse: bool,
     /// A budget for the arena, in bytes.
     pub memory: Option<usize>,
-    /// The team for every factorization on chip, in place of the rule's, where it fits. For measuring the rule.
+    /// The team for every factorization on chip, in place of the rule's, where it fits. Tuning tries these.
     pub team: Option<TeamChoice>,
     /// Whether matrices too large for a team get Laplan's blocked kernels, where there is one, or the vendor's calls.
     /// `None` leaves it to the rule.

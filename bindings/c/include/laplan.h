@@ -104,6 +104,9 @@ enum laplan_status laplan_plan_set_memory(struct laplan_plan *plan, size_t bytes
 // Makes the first step that reads or writes a NaN or an infinity a failure.
 enum laplan_status laplan_plan_check_numerics(struct laplan_plan *plan);
 
+// Makes preparing and compiling time the candidate teams and algorithms on the GPU, and take the fastest.
+enum laplan_status laplan_plan_tune(struct laplan_plan *plan);
+
 // Lets a replay cover just the first items of a size, as many as laplan_set_count says.
 enum laplan_status laplan_plan_set_varying(struct laplan_plan *plan, const char *size);
 

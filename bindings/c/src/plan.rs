@@ -59,6 +59,12 @@ pub unsafe extern "C" fn laplan_plan_check_numerics(plan: *mut Plan) -> Status {
     choose(plan, |plan| Ok(plan.check_numerics()))
 }
 
+/// Makes preparing and compiling time the candidate teams and algorithms on the GPU, and take the fastest.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn laplan_plan_tune(plan: *mut Plan) -> Status {
+    choose(plan, |plan| Ok(plan.tune()))
+}
+
 /// Lets a replay cover just the first items of a size, as many as laplan_set_count says.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn laplan_plan_set_varying(plan: *mut Plan, size: *const c_char) -> Status {

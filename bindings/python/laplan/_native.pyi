@@ -16,7 +16,13 @@ class Plan:
     @staticmethod
     def from_bytes(data: bytes) -> Plan: ...
     def choose(
-        self, sizes: dict[str, int], dtype: str | None, memory: int | None, varying: str | None, check_numerics: bool
+        self,
+        sizes: dict[str, int],
+        dtype: str | None,
+        memory: int | None,
+        varying: str | None,
+        check_numerics: bool,
+        tune: bool,
     ) -> Plan: ...
     def prepare(self, backend: str, gpu: int) -> Run: ...
     def build(self, targets: Sequence[str]) -> bytes: ...

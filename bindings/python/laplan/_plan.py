@@ -27,16 +27,18 @@ class Plan:
         memory: int | None = None,
         varying: str | None = None,
         check_numerics: bool = False,
+        tune: bool = False,
         check: bool = True,
     ) -> Run:
         """Does everything slow: plans, compiles and allocates.
 
         `dtype` is that of inputs that name none, and `memory` a budget for workspace in bytes. `varying` names the
-        size that `Run.set_count` shortens. `check_numerics` makes a NaN or an infinity a failure. Without `check`, a
-        call does not wait, and leaves failures for `Run.check`.
+        size that `Run.set_count` shortens. `check_numerics` makes a NaN or an infinity a failure. `tune` times the
+        candidate teams and algorithms on the GPU, and takes the fastest. Without `check`, a call does not wait, and
+        leaves failures for `Run.check`.
         """
         _require_counts({"gpu": gpu})
-        return Run(self._choose(sizes, dtype, memory, varying, check_numerics).prepare(backend, gpu), check)
+        return Run(self._choose(sizes, dtype, memory, varying, check_numerics, tune).prepare(backend, gpu), check)
 
     def build(
         self,
@@ -46,9 +48,10 @@ class Plan:
         memory: int | None = None,
         varying: str | None = None,
         check_numerics: bool = False,
+        tune: bool = False,
     ) -> bytes:
-        """A prebuilt plan for targets such as "sm_90", for `parse` or to save. It needs NVRTC, and no GPU."""
-        return self._choose(sizes, dtype, memory, varying, check_numerics).build(targets)
+        """A prebuilt plan for targets such as "sm_90", for `parse` or to save. Only `tune` needs a GPU."""
+        return self._choose(sizes, dtype, memory, varying, check_numerics, tune).build(targets)
 
     def _choose(
         self,
@@ -57,9 +60,10 @@ class Plan:
         memory: int | None,
         varying: str | None,
         check_numerics: bool,
+        tune: bool,
     ) -> _native.Plan:
         _require_counts({"memory": memory or 0, **(sizes or {})})
-        return self._native.choose(dict(sizes or {}), dtype, memory, varying, check_numerics)
+        return self._native.choose(dict(sizes or {}), dtype, memory, varying, check_numerics, tune)
 
     def _repr_svg_(self) -> str:
         return self._native.svg("sm_90")

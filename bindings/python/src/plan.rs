@@ -36,6 +36,7 @@ impl Plan {
         memory: Option<usize>,
         varying: Option<&str>,
         check_numerics: bool,
+        tune: bool,
     ) -> PyResult<Self> {
         let mut plan = self.0.clone();
         for (name, value) in sizes {
@@ -52,6 +53,9 @@ impl Plan {
         }
         if check_numerics {
             plan.check_numerics();
+        }
+        if tune {
+            plan.tune();
         }
         Ok(Self(plan))
     }

@@ -5,6 +5,7 @@ use planner::{Buffer, Options, Target, Verified};
 use super::host::Host;
 use super::plan::Checked;
 use super::run::{Engine, Run};
+use super::tune::{self, Trial};
 use crate::cuda::{self, Cubins, CudaError, Gpu};
 use crate::{Error, Plan, cpu};
 
@@ -57,9 +58,14 @@ pub struct Compiled {
     pub(super) code: Option<(Gpu, Cubins)>,
     pub(super) fallback: Option<String>,
     pub(super) replanned: Option<String>,
+    pub(super) trials: Vec<Trial>,
 }
 
 impl Compiled {
+    pub(super) fn new(checked: Checked, schedule: Verified, code: Option<(Gpu, Cubins)>) -> Self {
+        Self { checked, schedule, code, fallback: None, replanned: None, trials: Vec::new() }
+    }
+
     /// What will run.
     pub fn schedule(&self) -> &Verified {
         &self.schedule
@@ -98,13 +104,13 @@ impl Plan {
         self.with_fallback(device, false, Ok)
     }
 
-    /// Plans for a device, and neither compiles nor allocates.
+    /// Plans for a device. It neither compiles nor allocates, unless it tunes.
     pub fn schedule(&self, device: &Device) -> Result<Verified, Error> {
         let checked = self.check()?;
         match device.gpu() {
             Some(gpu) => match self.find_build(&checked, |schedule| gpu.accepts(schedule))? {
                 Ok((schedule, _)) => Ok(schedule),
-                Err(_) => gpu.schedule(&checked.model, &self.options),
+                Err(_) => Ok(self.schedule_on(gpu, &checked)?.0),
             },
             None => schedule_on_cpu(&checked, &self.options),
         }
@@ -112,7 +118,30 @@ impl Plan {
 
     /// Plans for a GPU that need not be there, named as in `sm_90`.
     pub fn schedule_for(&self, target: &str) -> Result<Verified, Error> {
-        Ok(planner::schedule(&self.model()?, &named_target(target)?, &self.options)?)
+        Ok(self.schedules_for(&self.check()?, &[target])?.swap_remove(0).0)
+    }
+
+    /// The schedule for each target, and whether it is tuned, which takes a GPU of that architecture.
+    pub(super) fn schedules_for(&self, checked: &Checked, targets: &[&str]) -> Result<Vec<(Verified, bool)>, Error> {
+        let gpus = if self.tunes { Gpu::count()? } else { 0 };
+        let mut schedules = Vec::new();
+        for target in targets {
+            let facts = named_target(target)?;
+            let gpu = (0..gpus).flat_map(Gpu::open).find(|gpu| gpu.facts().architecture == facts.architecture);
+            let chosen = gpu.map(|gpu| tune::trials(&gpu, checked, &self.options)).transpose()?;
+            let options = chosen.as_ref().map_or(&self.options, |trials| &trials[0].options);
+            schedules.push((planner::schedule(&checked.model, &Target::Cuda(facts), options)?, chosen.is_some()));
+        }
+        if self.tunes && !schedules.iter().any(|&(_, is_tuned)| is_tuned) {
+            return Err(Error::Misuse("tuning needs a GPU of a target's architecture, and this machine has none"));
+        }
+        Ok(schedules)
+    }
+
+    fn schedule_on(&self, gpu: &Gpu, checked: &Checked) -> Result<(Verified, Vec<Trial>), Error> {
+        let trials = if self.tunes { tune::trials(gpu, checked, &self.options)? } else { Vec::new() };
+        let options = trials.first().map_or(&self.options, |chosen| &chosen.options);
+        Ok((gpu.schedule(&checked.model, options)?, trials))
     }
 
     /// `allocates` says that `finish` will allocate every array, so that those must fit.
@@ -135,7 +164,7 @@ impl Plan {
         };
         let checked = self.check()?;
         let schedule = schedule_on_cpu(&checked, &self.options)?;
-        finish(Compiled { checked, schedule, code: None, fallback, replanned: None })
+        finish(Compiled { fallback, ..Compiled::new(checked, schedule, None) })
     }
 
     fn compile_on(&self, gpu: &Gpu, allocates: bool) -> Result<Compiled, Error> {
@@ -143,18 +172,16 @@ impl Plan {
         if allocates {
             gpu.check_room(&checked.model.buffers)?;
         }
-        let (schedule, cubins, replanned) = match self.find_build(&checked, |schedule| gpu.accepts(schedule))? {
-            Ok((schedule, cubins)) => (schedule, cubins, None),
-            Err(replanned) => {
-                let schedule = gpu.schedule(&checked.model, &self.options)?;
-                let cubins = cuda::compile(&schedule).map_err(|error| match replanned.clone() {
-                    Some(reason) => Error::Recompile { reason, error },
-                    None => error.into(),
-                })?;
-                (schedule, cubins, replanned)
-            }
+        let replanned = match self.find_build(&checked, |schedule| gpu.accepts(schedule))? {
+            Ok((schedule, cubins)) => return Ok(Compiled::new(checked, schedule, Some((gpu.clone(), cubins)))),
+            Err(replanned) => replanned,
         };
-        Ok(Compiled { checked, schedule, code: Some((gpu.clone(), cubins)), fallback: None, replanned })
+        let (schedule, trials) = self.schedule_on(gpu, &checked)?;
+        let cubins = cuda::compile(&schedule).map_err(|error| match replanned.clone() {
+            Some(reason) => Error::Recompile { reason, error },
+            None => error.into(),
+        })?;
+        Ok(Compiled { replanned, trials, ..Compiled::new(checked, schedule, Some((gpu.clone(), cubins))) })
     }
 }
 
@@ -168,8 +195,8 @@ fn schedule_on_cpu(checked: &Checked, options: &Options) -> Result<Verified, Err
 }
 
 /// The usual card of an architecture such as `sm_90`.
-pub(super) fn named_target(name: &str) -> Result<Target, Error> {
+fn named_target(name: &str) -> Result<planner::Gpu, Error> {
     let gpu = name.strip_prefix("sm_").and_then(|number| planner::Gpu::typical(number.parse().ok()?));
     let known = planner::Gpu::KNOWN.map(|architecture| format!("sm_{architecture}"));
-    gpu.map(Target::Cuda).ok_or_else(|| Error::unknown("target", name, known))
+    gpu.ok_or_else(|| Error::unknown("target", name, known))
 }

@@ -15,6 +15,7 @@ mod replace;
 mod run;
 mod source;
 pub(crate) mod strided;
+mod tune;
 
 pub use array::{Array, Element};
 pub use device::{Compiled, Device};
@@ -27,3 +28,4 @@ pub use prebuilt::build;
 pub use replace::Replacement;
 pub use run::Run;
 pub use source::Source;
+pub use tune::Trial;

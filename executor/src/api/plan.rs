@@ -24,6 +24,7 @@ pub struct Plan {
     pub(super) file: String,
     pub(super) text: Arc<str>,
     pub(super) options: Options,
+    pub(super) tunes: bool,
     pub(super) prebuilt: Option<Arc<Prebuilt>>,
     syntax: Arc<planner::Plan>,
     /// Where the paths of `File` defaults start.
@@ -33,7 +34,7 @@ pub struct Plan {
 }
 
 /// A plan at fixed sizes.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Checked {
     pub model: Model,
     /// With the sizes that arrays imply.
@@ -89,7 +90,8 @@ impl Plan {
         // A prebuilt plan's sizes are only defaults, which an array may override.
         let settings = Settings { sizes: BTreeMap::new(), ..settings.unwrap_or_default() };
         let (text, options, prebuilt) = (text.into(), options.unwrap_or_default(), prebuilt.map(Arc::new));
-        Ok(Self { file, text, options, prebuilt, syntax, folder: PathBuf::new(), settings, given: BTreeMap::new() })
+        let (folder, given) = (PathBuf::new(), BTreeMap::new());
+        Ok(Self { file, text, options, tunes: false, prebuilt, syntax, folder, settings, given })
     }
 
     /// Sets a size.
@@ -113,6 +115,16 @@ impl Plan {
     /// Makes the first step that reads or writes a NaN or an infinity a failure.
     pub fn check_numerics(&mut self) -> &mut Self {
         self.settings.check_numerics = true;
+        self
+    }
+
+    /// Makes preparing and building time the planner's candidates on the GPU, and take the fastest. The choice is
+    /// cached. It changes nothing on the CPU.
+    ///
+    /// Candidates run in memory of their own, on copies of the inputs that have a value and on random stand-ins for
+    /// the rest.
+    pub fn tune(&mut self) -> &mut Self {
+        self.tunes = true;
         self
     }
 
@@ -180,7 +192,7 @@ impl Plan {
     pub fn reference(&self) -> Self {
         let settings = Settings { double: true, check_numerics: false, ..self.settings.clone() };
         let options = Options { rewrite: false, fuse: false, reuse: false, ..Options::default() };
-        Self { settings, options, ..self.clone() }
+        Self { settings, options, tunes: false, ..self.clone() }
     }
 
     /// Checks the plan at its sizes, without reading any array's elements.

@@ -13,7 +13,6 @@ use planner::schedule::Schedule;
 use planner::{Buffer, Options, Settings, Type, Verified};
 use serde::{Deserialize, Serialize};
 
-use super::device::named_target;
 use super::inputs::Value;
 use super::plan::Checked;
 use crate::cuda::{self, Cubins};
@@ -23,9 +22,9 @@ use crate::{Array, Error, Plan, Replacement, Source};
 pub(super) const MAGIC: &[u8] = b"\x89LAPLAN\n";
 
 /// Goes up whenever the encoding of [`Contents`], or of a type in it, changes.
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 
-const RELEASE: &str = env!("CARGO_PKG_VERSION");
+pub(super) const RELEASE: &str = env!("CARGO_PKG_VERSION");
 
 #[derive(Serialize, Deserialize)]
 struct Contents<'a> {
@@ -39,8 +38,8 @@ struct Contents<'a> {
     builds: Vec<&'a [u8]>,
 }
 
-/// The value of every size, and the schedule and machine code at those.
-type Build = (Vec<(String, usize)>, Schedule, Cubins);
+/// The value of every size, the schedule and machine code at those, and whether they were tuned.
+type Build = (Vec<(String, usize)>, Schedule, Cubins, bool);
 
 /// What a prebuilt plan holds beside its text.
 #[derive(Debug)]
@@ -80,7 +79,7 @@ fn malformed(error: impl std::fmt::Display) -> String {
     format!("its contents are malformed ({error}); build it again")
 }
 
-fn encode(value: &impl Serialize) -> Vec<u8> {
+pub(super) fn encode(value: &impl Serialize) -> Vec<u8> {
     postcard::to_stdvec(value).expect("plain data of known lengths always has an encoding")
 }
 
@@ -89,13 +88,14 @@ type Found = Result<(Verified, Cubins), Option<String>>;
 
 impl Plan {
     /// Makes a prebuilt plan for targets such as `sm_90`. It needs NVRTC, and no GPU.
+    ///
+    /// A plan that [tunes](Self::tune) is tuned for the targets that this machine has a GPU of. There must be one.
     pub fn build(&self, targets: &[&str]) -> Result<Vec<u8>, Error> {
-        let Checked { model, settings, values } = self.check()?;
-        let mut builds = Vec::new();
-        for target in targets {
-            let schedule = planner::schedule(&model, &named_target(target)?, &self.options)?;
-            builds.push(encode(&(&model.sizes, &*schedule, cuda::compile(&schedule)?)));
+        let (checked, mut builds) = (self.check()?, Vec::new());
+        for (schedule, is_tuned) in self.schedules_for(&checked, targets)? {
+            builds.push(encode(&(&checked.model.sizes, &*schedule, cuda::compile(&schedule)?, is_tuned)));
         }
+        let Checked { settings, values, .. } = checked;
         let mut arrays: Vec<(&str, Cow<Array>)> = Vec::new();
         for (name, value) in &values {
             if let Value::File(source) = value {
@@ -137,13 +137,17 @@ impl Plan {
             return differs("with another dtype or other options");
         }
         for build in &built.builds {
-            let (sizes, schedule, cubins): Build = postcard::from_bytes(build).map_err(malformed).map_err(unusable)?;
+            let (sizes, schedule, cubins, is_tuned): Build =
+                postcard::from_bytes(build).map_err(malformed).map_err(unusable)?;
             if sizes != checked.model.sizes {
                 return differs("for other sizes");
             }
             let schedule = planner::verify(schedule).map_err(malformed).map_err(unusable)?;
             if !suits(&schedule) {
                 continue;
+            }
+            if self.tunes && !is_tuned {
+                return differs("without tuning");
             }
             let alike = |(a, b): (&Buffer, &Buffer)| (&a.name, &a.ty, &a.layout) == (&b.name, &b.ty, &b.layout);
             let (ours, theirs) = (&checked.model.buffers, &schedule.buffers);
@@ -221,6 +225,7 @@ mod tests {
         assert_eq!(found(plan().size("n", 4).size("batch", 256)), Ok(90));
         assert!(found(plan().size("n", 5)).unwrap_err().contains("other sizes"));
         assert!(found(plan().dtype(planner::Dtype::F32)).unwrap_err().contains("another dtype"));
+        assert!(found(plan().tune()).unwrap_err().contains("without tuning"));
         assert!(found(&altered(&bytes, |contents| contents.builds.truncate(1))).unwrap_err().contains("another GPU"));
         let older =
             altered(&bytes, |contents| (contents.release, contents.builds) = ("0.0.1", vec![&b"unreadable"[..]]));

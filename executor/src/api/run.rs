@@ -1,6 +1,7 @@
 //! A prepared plan: write, replay, read.
 
 use std::marker::PhantomData;
+use std::time::Instant;
 
 use planner::schedule::Program;
 use planner::{Buffer, BufferId, Home, Signature, Split, Type, Verified};
@@ -8,7 +9,7 @@ use planner::{Buffer, BufferId, Home, Signature, Split, Type, Verified};
 use super::handle::RunId;
 use super::host::Host;
 use super::inputs::{Slot, Value};
-use super::{Compiled, Entry, Handle, Untyped, strided};
+use super::{Compiled, Entry, Handle, Trial, Untyped, strided};
 use crate::backend::{Backend, Spent};
 use crate::{Array, Element, Error, Failure, cuda};
 
@@ -79,6 +80,7 @@ pub struct Run {
     gpu: Option<cuda::Gpu>,
     fallback: Option<String>,
     replanned: Option<String>,
+    trials: Vec<Trial>,
     /// A buffer's bytes in its own layout, kept so that a loop of writes and reads allocates once.
     staging: Vec<u8>,
 }
@@ -91,7 +93,7 @@ impl std::fmt::Debug for Run {
 
 impl Run {
     pub(super) fn new(compiled: Compiled, engine: Engine) -> Self {
-        let Compiled { mut checked, schedule, code, fallback, replanned } = compiled;
+        let Compiled { mut checked, schedule, code, fallback, replanned, trials } = compiled;
         let model = checked.model;
         let mut slots: Vec<_> = model.buffers.iter().map(|_| Slot { value: Value::None, loaded: false }).collect();
         let (mut inputs, mut supplied) = (Vec::new(), None);
@@ -120,6 +122,7 @@ impl Run {
             supplied,
             fallback,
             replanned,
+            trials,
         }
     }
 
@@ -136,6 +139,11 @@ impl Run {
     /// Why a prebuilt plan was planned again for the GPU, if it was.
     pub fn replanned(&self) -> Option<&str> {
         self.replanned.as_deref()
+    }
+
+    /// What [tuning](crate::Plan::tune) measured, with its choice first. A prebuilt plan keeps only the choice.
+    pub fn trials(&self) -> &[Trial] {
+        &self.trials
     }
 
     /// What runs.
@@ -270,6 +278,16 @@ impl Run {
         self.engine.backend().replay(entry.program)?;
         self.mark_replayed(entry);
         Ok(())
+    }
+
+    /// Replays entries in order, `rounds` times over, and waits. Returns the microseconds for a round.
+    pub fn time(&mut self, entries: &[Entry], rounds: u64) -> Result<f64, Error> {
+        let start = Instant::now();
+        for _ in 0..rounds {
+            entries.iter().try_for_each(|&entry| self.replay_entry(entry))?;
+        }
+        self.wait()?;
+        Ok(start.elapsed().as_secs_f64() * 1e6 / rounds as f64)
     }
 
     /// Replays an entry a launch at a time, and returns what each launch took.

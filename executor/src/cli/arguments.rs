@@ -82,6 +82,9 @@ pub struct PlanOptions {
     /// For matrices too large for one multiprocessor: Laplan's blocked kernels, or the vendor's calls [default: by rule]
     #[arg(long, value_name = "true|false", hide_possible_values = true)]
     pub blocked: Option<bool>,
+    /// Time the candidate teams and algorithms on the GPU, and take the fastest. The choice is cached.
+    #[arg(long)]
+    pub tune: bool,
     /// Report the first step that reads or writes a NaN or an infinity.
     #[arg(long)]
     pub check_numerics: bool,
@@ -123,7 +126,7 @@ pub struct RunOptions {
     #[arg(long)]
     pub check: bool,
     /// Under mpirun, share the items of this size among the ranks.
-    #[arg(long, value_name = "SIZE", conflicts_with = "check")]
+    #[arg(long, value_name = "SIZE", conflicts_with_all = ["check", "tune"])]
     pub shard: Option<String>,
     /// Log each launch to standard error.
     #[arg(long)]

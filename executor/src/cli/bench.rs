@@ -1,7 +1,5 @@
 //! Times replays, and each launch beside its floor.
 
-use std::time::Instant;
-
 use executor::backend::Spent;
 use executor::{Entry, Error, Run};
 use planner::explain;
@@ -43,27 +41,17 @@ pub struct LaunchTiming {
     pub floor_us: Option<f64>,
 }
 
-/// Replays back to back and waits. Returns the microseconds per round.
-pub fn burst(run: &mut Run, entries: &[Entry], rounds: u64) -> Result<f64, Error> {
-    let start = Instant::now();
-    for _ in 0..rounds {
-        entries.iter().try_for_each(|&entry| run.replay_entry(entry))?;
-    }
-    run.wait()?;
-    Ok(start.elapsed().as_secs_f64() * 1e6 / rounds as f64)
-}
-
 /// Times a run that has been replayed before.
 pub fn measure(run: &mut Run, entries: &[Entry], profile: bool) -> Result<Timing, Error> {
     let rounds_in_burst = |us: f64| (BURST_US / us.max(0.01)).clamp(1.0, 1e5) as u64;
-    let once = burst(run, entries, 1)?;
+    let once = run.time(entries, 1)?;
     // A burst's length is set by another burst, since a lone replay's time is mostly the wait.
     let replays_per_burst = match rounds_in_burst(once) {
         1 => 1,
-        rounds => rounds_in_burst(burst(run, entries, rounds)?),
+        rounds => rounds_in_burst(run.time(entries, rounds)?),
     };
     let mut sorted = |samples: usize, rounds| {
-        let mut times = (0..samples).map(|_| burst(run, entries, rounds)).collect::<Result<Vec<_>, _>>()?;
+        let mut times = (0..samples).map(|_| run.time(entries, rounds)).collect::<Result<Vec<_>, _>>()?;
         times.sort_by(f64::total_cmp);
         Ok::<_, Error>(times)
     };

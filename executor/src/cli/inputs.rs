@@ -17,7 +17,12 @@ pub fn load(path: &Path, options: &PlanOptions, notes: bool) -> Result<(Plan, Ve
     if let Some(dtype) = options.dtype {
         plan.dtype(dtype);
     }
-    plan.options().blocked = options.blocked;
+    if options.blocked.is_some() {
+        plan.options().blocked = options.blocked;
+    }
+    if options.tune {
+        plan.tune();
+    }
     if let Some(bytes) = options.memory {
         plan.memory(bytes);
     }

@@ -112,7 +112,7 @@ fn build(path: &Path, options: &BuildOptions) -> Result<(), Fault> {
     if targets.is_empty() {
         targets.push(format!("sm_{}", cuda::Gpu::open(0).map_or(90, |gpu| gpu.facts().architecture)));
     }
-    let progress = progress::Progress::new("compiling");
+    let progress = progress::Progress::new(if options.plan.tune { "compiling and tuning" } else { "compiling" });
     let bytes = plan.build(&targets.iter().map(String::as_str).collect::<Vec<_>>())?;
     drop(progress);
     file.write(|file| file.write_all(&bytes))?;

@@ -60,7 +60,7 @@ pub fn replay(phase: &'static str, run: &mut Run, entries: &[Entry], rounds: u64
     let (mut done, mut burst) = (0, 1);
     while done < rounds {
         let (start, count) = (Instant::now(), burst.min(rounds - done));
-        super::bench::burst(run, entries, count)?;
+        run.time(entries, count)?;
         done += count;
         progress.bar.set_position(done);
         if start.elapsed() < TICK {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 
-use executor::{Array, Complex64, Dtype, Failure, Type};
+use executor::{Array, Complex64, Dtype, Failure, Trial, Type};
 use planner::Buffer;
 use planner::explain::Bytes;
 use rayon::prelude::*;
@@ -29,6 +29,8 @@ pub struct Report<'a> {
     pub launches: usize,
     pub workspace: usize,
     pub concessions: &'a [String],
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    pub trials: &'a [Trial],
     pub inputs: Vec<Input>,
     pub outputs: Vec<View>,
     pub failure: Option<&'a Failure>,
@@ -38,6 +40,8 @@ pub struct Report<'a> {
     pub prepare_ms: f64,
     pub load_ms: f64,
     pub replay_ms: f64,
+    /// Reading the outputs, and writing any file.
+    pub save_ms: f64,
     #[serde(flatten)]
     pub timing: Option<Timing>,
 }
@@ -180,6 +184,8 @@ impl Display for Report<'_> {
         writeln!(f, "replayed   {} {times}, in {}", self.entries.join(", "), time(self.replay_ms * 1e3))?;
         self.wrote.iter().try_for_each(|path| writeln!(f, "wrote      {path}"))?;
 
+        let trials = self.trials.iter().map(|trial| [trial.name.clone(), time(trial.us)]);
+        table(f, "tuned, with the choice first", trials)?;
         let inputs = self.inputs.iter().map(|Input { name, dtype, shape, from }| {
             let from = from.as_ref().map_or("not supplied, and not read".into(), |from| format!("from {from}"));
             [name.clone(), format!("{dtype}{shape:?}"), from]

@@ -60,7 +60,7 @@ pub fn run(path: &Path, options: &RunOptions, bench: Option<bool>, process: &imp
     let output = output.map(|output| Output::new(output, path, &files)).transpose()?;
     let parse_ms = milliseconds(start);
 
-    let progress = Progress::new("planning and compiling");
+    let progress = Progress::new(if options.plan.tune { "compiling and tuning" } else { "planning and compiling" });
     let start = Instant::now();
     let device = process.device(&options.device)?;
     let (context_ms, start) = (milliseconds(start), Instant::now());
@@ -90,7 +90,7 @@ pub fn run(path: &Path, options: &RunOptions, bench: Option<bool>, process: &imp
     let replay_ms = milliseconds(start);
     let mut failure = run.take_failure()?;
 
-    let progress = Progress::new("reading outputs");
+    let (progress, start) = (Progress::new("reading outputs"), Instant::now());
     let mut outputs = Vec::new();
     let mut read = |name: &str| {
         let array = process.read(&mut run, name)?;
@@ -102,6 +102,7 @@ pub fn run(path: &Path, options: &RunOptions, bench: Option<bool>, process: &imp
         Some(output) => Some(output.write(names, failure.is_some(), read)?.display().to_string()),
         None => names.iter().try_for_each(|name| read(name).map(drop)).map(|()| None)?,
     };
+    let save_ms = milliseconds(start);
     if let Some(mut reference) = reference {
         for view in &mut outputs {
             view.check = Some(check::distance(&run.read_array(&view.name)?, &reference.read_array(&view.name)?));
@@ -128,6 +129,7 @@ pub fn run(path: &Path, options: &RunOptions, bench: Option<bool>, process: &imp
         launches: entries.iter().flat_map(|&entry| run.program(entry)).map(|program| program.launches.len()).sum(),
         workspace: schedule.memory.workspace,
         concessions: &schedule.memory.concessions,
+        trials: run.trials(),
         failure: failure.as_ref(),
         inputs,
         outputs,
@@ -136,6 +138,7 @@ pub fn run(path: &Path, options: &RunOptions, bench: Option<bool>, process: &imp
         prepare_ms,
         load_ms,
         replay_ms,
+        save_ms,
         timing,
     };
     if process.leads() {

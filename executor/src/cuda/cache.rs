@@ -1,4 +1,4 @@
-//! Cubins on disk, so that a kernel is compiled once. Whatever goes wrong here costs only a compilation.
+//! Cubins and tuned choices on disk, so that each is made once. Whatever goes wrong here costs only making it again.
 
 use std::fs::{self, DirBuilder};
 use std::io::{self, Write};

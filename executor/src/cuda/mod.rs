@@ -22,6 +22,7 @@ mod vendor;
 
 pub(crate) use binding::item_of;
 pub use binding::{Binding, Supplied};
+pub(crate) use cache::Cache;
 pub use compile::{Cubins, Resources, compile, resources};
 pub use diagnose::{Diagnosis, Finding, diagnose};
 pub use error::CudaError;

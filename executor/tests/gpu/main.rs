@@ -5,6 +5,7 @@ mod compiling;
 mod embedding;
 mod lifetimes;
 mod loops;
+mod tuning;
 mod vendor;
 
 use std::sync::{PoisonError, RwLock, RwLockReadGuard};

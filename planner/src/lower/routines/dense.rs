@@ -63,7 +63,7 @@ pub fn fit(problem: &Problem, threads: usize, choice: Option<TeamChoice>) -> Opt
 }
 
 /// A fit to a team of this shape, after a cost that ranks it among the shapes of that many threads. Costs count a
-/// step's instructions, with weights that agree with what the example `teams` measures.
+/// step's instructions, with weights that agree with what `--tune` measures.
 fn shaped(problem: &Problem, rows: usize, columns: usize) -> Option<(usize, Fit)> {
     let &Problem { action, dtype, m, n, k, .. } = problem;
     let (words, down, across) = (problem.words(), m.div_ceil(rows), n.div_ceil(columns));
