@@ -8,6 +8,7 @@
 #![forbid(unsafe_code)]
 
 mod base;
+mod bisection;
 mod blocked;
 mod direct;
 mod matrix;

@@ -104,3 +104,30 @@ fn a_loop_keeps_its_last_pass() {
     }"#;
     assert_gives(r#""k": Expr("100 * r + 10 * t"), "e": Expr("k + r")"#, entries, &[132.0]);
 }
+
+const DIAGONAL: &str = "diag(concatenate([[2, 0, -3, 2, 2.0 ** -200], arange(4, 19)]))";
+/// The sine transform of order 399, which is symmetric and orthogonal.
+const SINES: &str = "(sin((arange(1, 400)[:, None] * arange(1, 400) % 800 - 400) * (pi / 400)) / sqrt(200))";
+
+#[test]
+fn singular_values_alone_are_right_to_a_few_ulps() {
+    let alone = |a: &str| value(&format!(r#""svd": Gesvd(a: "{a}"), "e": Expr("svd.s")"#), OUTPUT).unwrap();
+    assert_eq!(alone(DIAGONAL)[15..], [3.0, 2.0, 2.0, 2.0_f64.powi(-200), 0.0]);
+    assert_eq!(alone("3j * (arange(17)[:, None] + 1 == arange(17))")[14..], [3.0, 3.0, 0.0]);
+    for (found, exact) in alone(&format!("arange(1, 400)[:, None] * {SINES}")).into_iter().zip((1..400).rev()) {
+        assert!((found - f64::from(exact)).abs() < 10.0 * 399.0 * f64::EPSILON, "{found} is not {exact}");
+    }
+}
+
+#[test]
+fn eigenvalues_alone_are_right_to_a_few_ulps() {
+    let alone = |a: &str| value(&format!(r#""eigh": Eigh(a: "{a}"), "e": Expr("eigh.values")"#), OUTPUT).unwrap();
+    assert_eq!(alone(DIAGONAL)[..5], [-3.0, 0.0, 2.0_f64.powi(-200), 2.0, 2.0]);
+    assert_eq!(
+        alone("2j * (arange(18)[:, None] - 9 == arange(18))").iter().filter(|x| (x.abs() - 2.0).abs() < 1e-14).count(),
+        18
+    );
+    for (found, exact) in alone(&format!("{SINES} @ (arange(-199, 200)[:, None] * {SINES})")).into_iter().zip(-199..) {
+        assert!((found - f64::from(exact)).abs() < 15.0 * 199.0 * f64::EPSILON, "{found} is not {exact}");
+    }
+}
