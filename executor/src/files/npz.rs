@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, Write};
+use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -121,12 +121,12 @@ impl Source for Member {
 }
 
 /// Writes an .npz file an array at a time, uncompressed as `numpy.savez` does.
-pub struct NpzWriter<W: Write + Seek>(ZipWriter<W>);
+pub struct NpzWriter<W: Write + Seek>(ZipWriter<FailsOnce<W>>);
 
 impl<W: Write + Seek> NpzWriter<W> {
     /// Starts an archive.
     pub fn new(writer: W) -> Self {
-        Self(ZipWriter::new(writer))
+        Self(ZipWriter::new(FailsOnce { writer: Some(writer), position: 0 }))
     }
 
     /// Adds an array.
@@ -139,5 +139,37 @@ impl<W: Write + Seek> NpzWriter<W> {
     /// Ends the archive.
     pub fn finish(self) -> io::Result<()> {
         self.0.finish()?.flush()
+    }
+}
+
+/// A writer that discards all after its first error, until it is flushed. A `ZipWriter` that is dropped tries to end
+/// its archive, and would print a second error to standard error.
+struct FailsOnce<W> {
+    writer: Option<W>,
+    position: u64,
+}
+
+impl<W> FailsOnce<W> {
+    fn attempt<T>(&mut self, discarded: T, work: impl FnOnce(&mut W) -> io::Result<T>) -> io::Result<T> {
+        let result = self.writer.as_mut().map_or(Ok(discarded), work);
+        self.writer.take_if(|_| result.as_ref().is_err_and(|error| error.kind() != io::ErrorKind::Interrupted));
+        result
+    }
+}
+
+impl<W: Write> Write for FailsOnce<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.attempt(bytes.len(), |writer| writer.write(bytes)).inspect(|&written| self.position += written as u64)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.writer.as_mut().map_or_else(|| Err(io::Error::other("an earlier write failed")), W::flush)
+    }
+}
+
+impl<W: Seek> Seek for FailsOnce<W> {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        let discarded = if let SeekFrom::Start(position) = to { position } else { self.position };
+        self.attempt(discarded, |writer| writer.seek(to)).inspect(|&position| self.position = position)
     }
 }
