@@ -10,12 +10,19 @@ use crate::Error;
 #[derive(Debug)]
 pub struct Replacement {
     path: PathBuf,
+    announce: fn(&Path),
 }
 
 impl Replacement {
     /// Checks that the file can be written, so that long work is not lost to a mistyped path.
     pub fn new(path: impl Into<PathBuf>) -> Result<Self, Error> {
-        let replacement = Self { path: path.into() };
+        Self::announcing(path, |_| {})
+    }
+
+    /// As [`Self::new`], for a program that clears up after signals: `announce` is given each temporary file's path
+    /// just before the file is made.
+    pub fn announcing(path: impl Into<PathBuf>, announce: fn(&Path)) -> Result<Self, Error> {
+        let replacement = Self { path: path.into(), announce };
         replacement.beside().map_err(Error::writing(&replacement.path))?;
         Ok(replacement)
     }
@@ -52,7 +59,10 @@ impl Replacement {
             _ => {}
         }
         // Created as any file is, so that the user's umask sets its permissions.
-        let create = |path: &Path| File::create_new(path);
+        let create = |path: &Path| {
+            (self.announce)(path);
+            File::create_new(path)
+        };
         let temporary =
             tempfile::Builder::new().prefix(".laplan").make_in(target.parent().unwrap_or(&target), create)?;
         Ok((temporary, target))

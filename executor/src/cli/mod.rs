@@ -4,6 +4,8 @@ mod arguments;
 mod bench;
 mod check;
 mod inputs;
+#[cfg(unix)]
+mod interrupt;
 mod output;
 mod progress;
 mod report;
@@ -17,7 +19,7 @@ use std::process::ExitCode;
 
 use arguments::{Arguments, Backend, BuildOptions, Command, DeviceOptions, ExplainOptions};
 use clap::Parser;
-use executor::{Device, Error, Replacement, cuda};
+use executor::{Device, Error, cuda};
 use planner::explain;
 
 /// Why a command stopped.
@@ -82,7 +84,7 @@ impl Fault {
 }
 
 fn explain(path: &Path, options: &ExplainOptions) -> Result<(), Fault> {
-    let (plan, _) = inputs::load(path, &options.plan, true)?;
+    let (plan, files) = inputs::load(path, &options.plan, true)?;
     let schedule = match &options.target {
         Some(target) => plan.schedule_for(target)?,
         None => {
@@ -94,8 +96,9 @@ fn explain(path: &Path, options: &ExplainOptions) -> Result<(), Fault> {
             plan.schedule(&device)?
         }
     };
-    if let Some(path) = &options.svg {
-        Replacement::new(path)?.write(|file| file.write_all(explain::svg(&schedule).as_bytes()))?;
+    if let Some(svg) = &options.svg {
+        let file = output::create(svg, files.iter().map(AsRef::as_ref).chain([path]))?;
+        file.write(|file| file.write_all(explain::svg(&schedule).as_bytes()))?;
     }
     match options {
         ExplainOptions { json: true, .. } => print(explain::json(&schedule)),

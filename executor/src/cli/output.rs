@@ -14,7 +14,14 @@ pub fn create<'a>(path: &Path, precious: impl IntoIterator<Item = &'a Path>) -> 
     if precious.into_iter().any(|other| same_file(path, other)) {
         return Err(Fault::Argument(format!("{} is also read by this command, and would be lost", path.display())));
     }
-    Ok(Replacement::new(path)?)
+    Ok(replacement(path)?)
+}
+
+fn replacement(path: &Path) -> Result<Replacement, Error> {
+    #[cfg(unix)]
+    return Replacement::announcing(path, super::interrupt::remove_on_signal);
+    #[cfg(not(unix))]
+    Replacement::new(path)
 }
 
 fn same_file(a: &Path, b: &Path) -> bool {
@@ -66,7 +73,7 @@ impl Output {
             path.set_extension(if self.is_npy { "failed.npy" } else { "failed.npz" });
         }
         let mut read = |name: &str| read(name).map_err(io::Error::other);
-        Replacement::new(&path)?.write(|file| {
+        replacement(&path)?.write(|file| {
             if self.is_npy {
                 return write_npy(file, &read(&names[0])?);
             }

@@ -184,3 +184,49 @@ fn nvrtc_builds_a_plan_that_runs_without_its_text() {
 fn sharding_says_how_to_get_it() {
     assert!(Desk::with("invdet.ron").run("plan.ron --shard batch", 1).contains("--features mpi"));
 }
+
+/// A desk with an older `out.npz`, and a plan whose output takes a while to write.
+#[cfg(unix)]
+fn overwriting() -> Desk {
+    let desk = Desk::new(r#"Plan(sizes: { "n": 1 }, steps: { "x": Expr("1.5 * arange(n)") }, outputs: ["x"])"#);
+    fs::write(desk.path("out.npz"), "older").unwrap();
+    desk
+}
+
+/// The lengths of the files beside those two.
+#[cfg(unix)]
+fn leftovers(desk: &Desk) -> Vec<u64> {
+    let others = desk.0.path().read_dir().unwrap().flatten();
+    let others = others.filter(|entry| !["plan.ron", "out.npz"].contains(&entry.file_name().to_str().unwrap()));
+    others.filter_map(|entry| Some(entry.metadata().ok()?.len())).collect()
+}
+
+#[cfg(unix)]
+#[test]
+fn a_full_disk_is_one_error_and_loses_nothing() {
+    // The limit is 512 bytes, which is met in the array, or else in the archive's directory.
+    for n in [100_000, 35] {
+        let (desk, laplan) = (overwriting(), env!("CARGO_BIN_EXE_laplan"));
+        let script = format!("trap '' XFSZ; ulimit -f 1; exec \"$0\" plan.ron --backend cpu --size n={n} -o out.npz");
+        let output = Command::new("sh").args(["-c", &script, laplan]).current_dir(&desk.0).output().unwrap();
+        let message = String::from_utf8(output.stderr).unwrap();
+        assert!(message.starts_with("error: cannot write out.npz") && message.lines().count() == 1, "{message}");
+        assert_eq!((fs::read(desk.path("out.npz")).unwrap(), leftovers(&desk)), (b"older".into(), vec![]));
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn a_signal_while_writing_leaves_no_file_behind() {
+    use std::os::unix::process::ExitStatusExt;
+    let desk = overwriting();
+    let mut command = desk.command("plan.ron --backend cpu --size n=30000000 -o out.npz");
+    let mut child = command.stdout(std::process::Stdio::null()).spawn().unwrap();
+    while leftovers(&desk).iter().all(|&length| length == 0) {
+        assert!(child.try_wait().unwrap().is_none(), "it ended before it was seen to write");
+    }
+    // SAFETY: the child has not been waited for, so the number is still its own.
+    unsafe { libc::kill(child.id() as i32, libc::SIGTERM) };
+    assert_eq!(child.wait().unwrap().signal(), Some(libc::SIGTERM));
+    assert_eq!((fs::read(desk.path("out.npz")).unwrap(), leftovers(&desk)), (b"older".into(), vec![]));
+}
