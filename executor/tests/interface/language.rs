@@ -113,7 +113,8 @@ const SINES: &str = "(sin((arange(1, 400)[:, None] * arange(1, 400) % 800 - 400)
 fn singular_values_alone_are_right_to_a_few_ulps() {
     let alone = |a: &str| value(&format!(r#""svd": Gesvd(a: "{a}"), "e": Expr("svd.s")"#), OUTPUT).unwrap();
     assert_eq!(alone(DIAGONAL)[15..], [3.0, 2.0, 2.0, 2.0_f64.powi(-200), 0.0]);
-    assert_eq!(alone("3j * (arange(17)[:, None] + 1 == arange(17))")[14..], [3.0, 3.0, 0.0]);
+    let shift = alone("2j * (arange(17)[:, None] + 1 == arange(17))");
+    assert!(shift[..16].iter().all(|x| (x - 2.0).abs() < 1e-15) && shift[16] == 0.0, "{shift:?}");
     for (found, exact) in alone(&format!("arange(1, 400)[:, None] * {SINES}")).into_iter().zip((1..400).rev()) {
         assert!((found - f64::from(exact)).abs() < 10.0 * 399.0 * f64::EPSILON, "{found} is not {exact}");
     }
