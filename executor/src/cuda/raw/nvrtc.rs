@@ -54,6 +54,8 @@ pub fn compile(name: &str, text: &str, options: &[String]) -> Result<(Vec<u8>, S
     let rejected = |log: String| CudaError::Compile { kernel: name.to_owned(), log };
     let terminated = |text: &str| CString::new(text).map_err(|error| rejected(error.to_string()));
     let mut options = options.iter().map(|option| terminated(option)).collect::<Result<Vec<_>, _>>()?;
+    // It would lift the whole process's limit for a while. Callers give it a deep stack instead.
+    options.push(c"--modify-stack-limit=false".into());
     if version()? >= (12, 9) {
         // Its own cache would start the driver, and keep a second copy of what ours holds.
         options.push(c"--no-cache".into());
