@@ -1,6 +1,8 @@
 //! Finds and loads NVIDIA's libraries, so that cudarc, which panics when it cannot, always can.
 
+use std::cell::OnceCell;
 use std::env;
+use std::error::Error;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
@@ -43,7 +45,7 @@ impl Library {
                 concat!(
                     "install the CUDA toolkit (12.4 or later) and set CUDA_HOME, or `pip install ",
                     $package,
-                    "` and add its nvidia/cu13/lib folder to LD_LIBRARY_PATH"
+                    "` (with `-cu12` for a driver before 580) and add its lib folder to LD_LIBRARY_PATH"
                 )
             };
         }
@@ -65,10 +67,18 @@ impl Library {
     fn find(self) -> Result<libloading::Library, CudaError> {
         let (stem, newest) = self.signature();
         let names = cudarc::get_lib_name_candidates(stem);
-        let by_name = || names.iter().find_map(|name| open(Path::new(name)));
+        // The loader's words on a file that is there, and lacks a library of its own.
+        let obstacle = OnceCell::new();
+        let open_in = |folder: &Path| {
+            names.iter().find_map(|name| match open(&folder.join(name)) {
+                Err(reason) if !reason.contains(name) => obstacle.set(reason).ok().and(None),
+                opened => opened.ok(),
+            })
+        };
+        let by_name = || open_in(Path::new(""));
         let in_folder = |folder: PathBuf| {
             // The loader matches a name against those of the libraries that it holds, so cudarc now finds this one.
-            let _held = names.iter().find_map(|name| open(&folder.join(name)))?;
+            let _held = open_in(&folder)?;
             if self == Self::Nvrtc {
                 // NVRTC asks the loader for its other half by name alone.
                 let is_half = |path: &PathBuf| starts_with(path, "libnvrtc-builtins.so.");
@@ -77,7 +87,10 @@ impl Library {
             by_name()
         };
         let library = by_name().or_else(|| usual_folders().into_iter().find_map(in_folder));
-        let library = library.ok_or_else(|| self.missing(format!("was not found ({})", names[0])))?;
+        let library = library.ok_or_else(|| match obstacle.get() {
+            Some(reason) => self.missing(format!("could not be loaded ({reason})")),
+            None => self.missing(format!("was not found ({})", names[0])),
+        })?;
         // SAFETY: the symbol is only looked up.
         let is_recent = unsafe { library.get::<*const ()>(newest) }.is_ok();
         if is_recent { Ok(library) } else { Err(self.missing("is too old")) }
@@ -92,9 +105,9 @@ pub fn search_folders(folders: impl IntoIterator<Item = PathBuf>) {
     ADDED_FOLDERS.lock().unwrap_or_else(PoisonError::into_inner).extend(folders);
 }
 
-fn open(path: &Path) -> Option<libloading::Library> {
+fn open(path: &Path) -> Result<libloading::Library, String> {
     // SAFETY: NVIDIA's libraries may be loaded at any time, on any thread.
-    unsafe { libloading::Library::new(path) }.ok()
+    unsafe { libloading::Library::new(path) }.map_err(|error| error.source().unwrap_or(&error).to_string())
 }
 
 /// Where toolkits, Python environments and container runtimes put the libraries.
