@@ -23,7 +23,7 @@ const OPERANDS: &str = r#"
 #[derive(Clone, Copy)]
 pub struct Operation {
     name: &'static str,
-    steps: &'static str,
+    pub steps: &'static str,
     /// What is stored, as `$0`, `$1` and so on.
     results: &'static [&'static str],
     /// Should be 0, and has the shape of `a @ b`.

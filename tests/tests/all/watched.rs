@@ -7,16 +7,43 @@ use std::collections::BTreeSet;
 use executor::cuda;
 use planner::schedule::{ALIGNMENT, Engine, Schedule};
 use planner::{BufferId, Gpu, Home, Options, Target, Verified, verify};
-use tests::{FLOATS, Machine, on_machines};
+use tests::{FLOATS, Machine};
 
 use crate::trial::*;
 
-on_machines! {
-    solves: planned = CpuForGpu;
-    inverses: planned = CpuForGpu;
-    eigenproblems: planned = CpuForGpu;
-    singular_values: planned = CpuForGpu;
-    rectangles: planned = CpuForGpu;
+/// Declares two tests for each group of operations, and one that runs the same schedules on the CPU.
+macro_rules! watch {
+    ($($name:ident: $operations:expr, $sizes:expr;)*) => {$(
+        mod $name {
+            use super::*;
+
+            /// No bytes of the arena are reused, so that what was never written is still uninitialized.
+            #[test]
+            #[ignore = "needs a GPU"]
+            fn unshared() {
+                watch(Machine::Gpu, $operations, $sizes, |schedule| schedule);
+            }
+
+            /// Each buffer is an allocation of its own, so that an overrun leaves it.
+            #[test]
+            #[ignore = "needs a GPU"]
+            fn apart() {
+                watch(Machine::Gpu, $operations, $sizes, set_apart);
+            }
+
+            #[test]
+            fn planned() {
+                watch(Machine::CpuForGpu, $operations, $sizes, set_apart);
+            }
+        }
+    )*};
+}
+
+watch! {
+    solves: &SOLVES, &SQUARES;
+    inverses: &INVERSES, &SQUARES;
+    spectra: &[EIGH, EIGENVALUES, SVD, SINGULAR_VALUES], &[&SQUARES[..6], &OBLONGS].concat();
+    others: &[&[GETRF, QR, PIVOTED_QR][..], &REARRANGEMENTS].concat(), &[&SQUARES[..6], &OBLONGS].concat();
 }
 
 /// In order of work. No length is a multiple of a tile's.
@@ -31,36 +58,14 @@ const SQUARES: [Sizes; 7] = [
 ];
 const OBLONGS: [Sizes; 3] = [[3, 7, 19, 2], [2, 9001, 3, 1], [1, 301, 67, 1]];
 
-fn solves(machine: Machine) {
-    watch(machine, &SOLVES, &SQUARES);
-}
-
-fn inverses(machine: Machine) {
-    watch(machine, &INVERSES, &SQUARES);
-}
-
-fn eigenproblems(machine: Machine) {
-    watch(machine, &[EIGH, EIGENVALUES], &SQUARES[..6]);
-}
-
-fn singular_values(machine: Machine) {
-    watch(machine, &[SVD, SINGULAR_VALUES], &[&SQUARES[..6], &OBLONGS].concat());
-}
-
-fn rectangles(machine: Machine) {
-    watch(machine, &[&[GETRF, QR, PIVOTED_QR][..], &REARRANGEMENTS].concat(), &[&SQUARES[..6], &OBLONGS].concat());
-}
-
-/// Runs each case twice. First no bytes of the arena are reused, so that what was never written is still
-/// uninitialized. Then each buffer is an allocation of its own, so that an overrun leaves it.
-fn watch(machine: Machine, operations: &[Operation], sizes: &[Sizes]) {
+fn watch(machine: Machine, operations: &[Operation], sizes: &[Sizes], arrange: fn(Verified) -> Verified) {
     let own =
         if machine == Machine::Gpu { cuda::Gpu::open(0).unwrap().facts().clone() } else { Gpu::typical(90).unwrap() };
     // With one multiprocessor, a small batch gets the kernels of a large one.
     let busy = Gpu { multiprocessors: 1, ..own.clone() };
     let (mut seen, mut cases) = (BTreeSet::new(), Vec::new());
-    for &sizes in sizes {
-        for &operation in operations {
+    for sizes @ [_, m, n, _] in sizes.iter().copied() {
+        for &operation in operations.iter().filter(|operation| m == n || !operation.steps.contains("Eigh")) {
             for (gpu, blocked) in [(&own, None), (&busy, None), (&own, Some(false))] {
                 let dtype = FLOATS[cases.len() % FLOATS.len()];
                 let model = trial_plan(&[operation], dtype, sizes).model().unwrap();
@@ -68,16 +73,12 @@ fn watch(machine: Machine, operations: &[Operation], sizes: &[Sizes]) {
                 let schedule = planner::schedule(&model, &Target::Cuda(gpu.clone()), &options).unwrap();
                 let known = seen.len();
                 seen.extend(families(&schedule, gpu == &busy));
-                cases.extend((seen.len() > known).then_some((operation, dtype, sizes, schedule)));
+                cases.extend((seen.len() > known).then_some((operation, dtype, sizes, arrange(schedule))));
             }
         }
     }
     let compile = |(operation, dtype, sizes, schedule)| Trial::of(machine, &[operation], dtype, sizes, schedule);
-    for mut trial in side_by_side(cases, compile) {
-        trial.run();
-        trial.schedule = apart(&trial.schedule);
-        trial.run();
-    }
+    side_by_side(cases, compile).iter().for_each(|trial| drop(trial.run()));
 }
 
 /// A name for each piece of device code that the entry `compute` runs.
@@ -98,8 +99,8 @@ fn families(schedule: &Schedule, is_busy: bool) -> impl Iterator<Item = String> 
     })
 }
 
-fn apart(schedule: &Schedule) -> Verified {
-    let mut apart = schedule.clone();
+fn set_apart(schedule: Verified) -> Verified {
+    let mut apart = Schedule::clone(&schedule);
     let temporaries = apart.buffers.iter_mut().filter(|buffer| matches!(buffer.home, Home::Arena(_)));
     temporaries.for_each(|buffer| buffer.home = Home::State);
     // Scratch must stay in the arena, so each program's is packed against the end.
