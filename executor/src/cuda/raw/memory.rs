@@ -124,6 +124,11 @@ impl Mailbox {
     /// Copies from the device behind a stream's work, and waits.
     pub fn fetch(&mut self, cuda: &Current, stream: Stream, from: u64, to: &mut [u8]) -> Result<(), CudaError> {
         self.request(cuda, stream, from, to.len())?;
+        self.collect(cuda, to)
+    }
+
+    /// Waits for what was requested.
+    fn collect(&mut self, cuda: &Current, to: &mut [u8]) -> Result<(), CudaError> {
         to.copy_from_slice(&self.contents(cuda)?[..to.len()]);
         Ok(())
     }
@@ -135,22 +140,27 @@ impl Mailbox {
     }
 }
 
-/// Copies large arrays on several threads, each through a mailbox of its own. The driver stages pageable memory
-/// too, but on one thread, which is several times slower than the bus.
+/// Copies large arrays on several threads, each with two mailboxes, so that it works on one while the bus works on
+/// the other. The driver stages pageable memory too, but on one thread, which is several times slower than the bus.
 #[derive(Debug, Default)]
-pub struct Staging(Vec<Mailbox>);
+pub struct Staging(Vec<[Mailbox; 2]>);
 
 impl Staging {
-    const SLICE_BYTES: usize = 4 << 20;
-    const MOST_THREADS: usize = 12;
+    const SLICE_BYTES: usize = 2 << 20;
+    const MOST_THREADS: usize = 8;
 
     /// As [`Current::upload`].
     pub fn upload(&mut self, cuda: &Current, stream: Stream, to: u64, from: &[u8]) -> Result<(), CudaError> {
         if !self.is_worthwhile(cuda, from.len()) {
             return cuda.upload(stream, to, from);
         }
-        let slices = from.chunks(Self::SLICE_BYTES);
-        self.share(cuda, stream, to, slices, |mailbox, cuda, to, slice| mailbox.send(cuda, stream, to, slice))
+        self.share(cuda, stream, to, from.chunks(Self::SLICE_BYTES), |pair, cuda, slices| {
+            for (to, slice) in slices {
+                pair.reverse();
+                pair[0].send(cuda, stream, to, slice)?;
+            }
+            Ok(())
+        })
     }
 
     /// As [`Current::download`].
@@ -158,18 +168,26 @@ impl Staging {
         if !self.is_worthwhile(cuda, to.len()) {
             return cuda.download(stream, from, to);
         }
-        let slices = to.chunks_mut(Self::SLICE_BYTES);
-        self.share(cuda, stream, from, slices, |mailbox, cuda, from, slice| mailbox.fetch(cuda, stream, from, slice))
+        self.share(cuda, stream, from, to.chunks_mut(Self::SLICE_BYTES), |pair, cuda, slices| {
+            let mut awaited = None;
+            for (from, slice) in slices {
+                pair.reverse();
+                pair[0].request(cuda, stream, from, slice.len())?;
+                awaited.replace(slice).map_or(Ok(()), |earlier| pair[1].collect(cuda, earlier))?;
+            }
+            awaited.map_or(Ok(()), |last| pair[0].collect(cuda, last))
+        })
     }
 
     /// Gets as many mailboxes as a copy can keep busy, or as the host will lock pages for.
     fn is_worthwhile(&mut self, cuda: &Current, bytes: usize) -> bool {
-        let slices = bytes / Self::SLICE_BYTES;
-        if slices < 2 {
+        let pairs = bytes / (2 * Self::SLICE_BYTES);
+        if pairs < 2 {
             return false;
         }
-        let wanted = slices.min(Self::MOST_THREADS).min(rayon::current_num_threads());
-        let more = (self.0.len()..wanted).map_while(|_| Mailbox::new(cuda, Self::SLICE_BYTES).ok());
+        let wanted = pairs.min(Self::MOST_THREADS).min(rayon::current_num_threads());
+        let mailbox = || Mailbox::new(cuda, Self::SLICE_BYTES).ok();
+        let more = (self.0.len()..wanted).map_while(|_| Some([mailbox()?, mailbox()?]));
         self.0.extend(more);
         self.0.len() > 1
     }
@@ -180,16 +198,13 @@ impl Staging {
         stream: Stream,
         address: u64,
         slices: impl Iterator<Item = Slice> + Send,
-        copy: impl Fn(&mut Mailbox, &Current, u64, Slice) -> Result<(), CudaError> + Sync,
+        copy: impl Fn(&mut [Mailbox; 2], &Current, &mut dyn Iterator<Item = (u64, Slice)>) -> Result<(), CudaError> + Sync,
     ) -> Result<(), CudaError> {
         // Otherwise every thread would spin for as long as the earlier work runs.
         cuda.synchronize(stream)?;
         let (context, queue) = (cuda.context(), Mutex::new((address..).step_by(Self::SLICE_BYTES).zip(slices)));
         let next = || queue.lock().ok()?.next();
-        self.0.par_iter_mut().try_for_each(|mailbox| {
-            let cuda = context.enter()?;
-            std::iter::from_fn(next).try_for_each(|(address, slice)| copy(mailbox, &cuda, address, slice))
-        })?;
+        self.0.par_iter_mut().try_for_each(|pair| copy(pair, &context.enter()?, &mut std::iter::from_fn(next)))?;
         cuda.synchronize(stream)
     }
 }
