@@ -86,6 +86,7 @@ int main(int argc, char** argv) {
   OK(laplan_plan_from_bytes(TEXT, strlen(TEXT), &plan));
   OK(laplan_plan_set_size(plan, "batch", 3));
   OK(laplan_plan_set_dtype(plan, "f32"));
+  OK(laplan_plan_tune(plan));
   OK(laplan_plan_set_varying(plan, "batch"));
   OK(laplan_prepare(plan, argc > 1 ? argv[1] : "cpu", 0, &run));
   OK(laplan_describe(run, "inverse", &layout));

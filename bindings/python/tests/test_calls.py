@@ -254,3 +254,8 @@ def test_other_threads_go_on_during_a_replay() -> None:
     finally:
         sys.setswitchinterval(interval)
     assert was_running and state[0] == 200000
+
+
+def test_tuning_reaches_the_library() -> None:
+    with pytest.raises(laplan.UsageError, match="tuning needs a GPU"):
+        laplan.load(INVDET).build(tune=True)

@@ -123,7 +123,7 @@ impl Plan {
 
     /// The schedule for each target, and whether it is tuned, which takes a GPU of that architecture.
     pub(super) fn schedules_for(&self, checked: &Checked, targets: &[&str]) -> Result<Vec<(Verified, bool)>, Error> {
-        let gpus = if self.tunes { Gpu::count()? } else { 0 };
+        let gpus = if self.tunes { Gpu::count().unwrap_or(0) } else { 0 };
         let mut schedules = Vec::new();
         for target in targets {
             let facts = named_target(target)?;
@@ -133,7 +133,7 @@ impl Plan {
             schedules.push((planner::schedule(&checked.model, &Target::Cuda(facts), options)?, chosen.is_some()));
         }
         if self.tunes && !schedules.iter().any(|&(_, is_tuned)| is_tuned) {
-            return Err(Error::Misuse("tuning needs a GPU of a target's architecture, and this machine has none"));
+            return Err(Error::Misuse("tuning needs a GPU of a target's architecture, and none can be opened"));
         }
         Ok(schedules)
     }

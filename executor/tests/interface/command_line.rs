@@ -180,6 +180,14 @@ fn nvrtc_builds_a_plan_that_runs_without_its_text() {
 }
 
 #[test]
+fn tuning_is_passed_over_on_the_cpu_and_refused_for_an_absent_gpu() {
+    let desk = Desk::new(SWAP);
+    desk.run("plan.ron --tune -i a=4 -i b=1 -o out.npz", 0);
+    assert_eq!(desk.load("out.npz", "b"), [0.25]);
+    assert!(desk.run("build plan.ron --tune -o swap.laplan", 1).contains("tuning needs a GPU"));
+}
+
+#[test]
 #[cfg(not(feature = "mpi"))]
 fn sharding_says_how_to_get_it() {
     assert!(Desk::with("invdet.ron").run("plan.ron --shard batch", 1).contains("--features mpi"));
