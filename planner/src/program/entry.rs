@@ -1,6 +1,6 @@
 //! Turns one entry into launches and loops.
 
-use std::collections::HashMap;
+use foldhash::{HashMap, HashMapExt};
 
 use super::budget::Room;
 use super::passes::{self, Passes};
@@ -104,20 +104,23 @@ impl Builder<'_> {
     /// The launches of a graph, with no loop.
     pub fn straight(&mut self, graph: &Graph) -> Result<Program, ScheduleError> {
         let mut launches = self.lower(graph)?;
-        let mut copies = Graph::default();
+        let (mut first_write, mut last_read) = (HashMap::new(), HashMap::new());
+        for (at, launch) in launches.iter().enumerate().filter(|_| !self.model.overwrites.is_empty()) {
+            launch.writes().into_iter().for_each(|id| _ = first_write.entry(id).or_insert(at));
+            last_read.extend(launch.reads().into_iter().map(|id| (id, at)));
+        }
+        let (mut copies, mut stand_ins) = (Graph::default(), HashMap::new());
         for &(output, input) in &self.model.overwrites {
-            let Some(first) = launches.iter().position(|launch| launch.writes().contains(&output)) else { continue };
-            let reads_input = |launch: &Launch| launch.reads().contains(&input);
-            let clobbers =
-                reads_input(&launches[first]) && !may_overwrite(&launches[first], &self.buffers, input, output);
-            if clobbers || launches[first + 1..].iter().any(reads_input) {
+            let (Some(&first), Some(&last)) = (first_write.get(&output), last_read.get(&input)) else { continue };
+            if last > first || last == first && !may_overwrite(&launches[first], &self.buffers, input, output) {
                 copies.step = launches[first].steps.last().copied().unwrap_or_default();
                 let stand_in = self.stand_in(output);
-                let mut divert = |id: &mut BufferId| *id = if *id == output { stand_in } else { *id };
-                launches.iter_mut().for_each(|launch| visit_launch(launch, &mut divert));
+                stand_ins.insert(output, stand_in);
                 self.copy(&mut copies, stand_in, output);
             }
         }
+        let mut divert = |id: &mut BufferId| *id = stand_ins.get(id).copied().unwrap_or(*id);
+        launches.iter_mut().for_each(|launch| visit_launch(launch, &mut divert));
         let mut program = Program::default();
         extend(&mut program, launches.into_iter().chain(self.lower(&copies)?));
         Ok(program)
