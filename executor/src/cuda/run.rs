@@ -136,7 +136,7 @@ impl Run {
     /// # Safety
     /// As for [`Self::replay_on`].
     pub unsafe fn join(&mut self, stream: Stream) -> Result<(), Error> {
-        Ok(self.move_to(&self.context.enter()?, stream)?)
+        Ok(self.enqueue(&self.context.enter()?, stream, |_| Ok(()))?)
     }
 
     /// Copies between a buffer and device memory in the same layout, padding included, on a stream or into its capture.
@@ -147,11 +147,9 @@ impl Run {
         let (cuda, buffer) = (self.context.enter()?, &self.schedule.buffers[id.0]);
         let (bytes, theirs) = (buffer.bytes(), other.wrapping_sub(buffer.origin_bytes() as u64));
         let ours = self.memory.start(&self.schedule, id, bytes)?;
-        if !cuda.is_captured(stream)? {
-            self.move_to(&cuda, stream)?;
-        }
         let (from, to) = if inward { (theirs, ours) } else { (ours, theirs) };
-        Ok(cuda.copy(stream, from, to, bytes)?)
+        let copy = |_: &Self| cuda.copy(stream, from, to, bytes);
+        Ok(if cuda.is_captured(stream)? { copy(self) } else { self.enqueue(&cuda, stream, copy) }?)
     }
 
     /// The device address of a buffer's element 0, or of its table if its layout has `pointers`. The caller's own
@@ -187,8 +185,7 @@ impl Run {
     /// As for [`Self::replay_on`].
     pub unsafe fn set_on(&mut self, buffer: BufferId, value: i32, stream: Stream) -> Result<(), Error> {
         let (cuda, start) = (self.context.enter()?, self.memory.start(&self.schedule, buffer, size_of::<i32>())?);
-        self.move_to(&cuda, stream)?;
-        Ok(cuda.set(stream, start, value.cast_unsigned())?)
+        Ok(self.enqueue(&cuda, stream, |_| cuda.set(stream, start, value.cast_unsigned()))?)
     }
 
     /// The first failure since status was last taken, without waiting and without clearing it.
@@ -209,8 +206,25 @@ impl Run {
     fn launch(&mut self, program: usize, stream: Stream) -> Result<(), CudaError> {
         let cuda = self.context.enter()?;
         self.refresh(&cuda, program)?;
-        self.move_to(&cuda, stream)?;
-        self.programs[program].graphs.last().map_or(Ok(()), |(_, graph)| cuda.replay(stream, graph))
+        self.enqueue(&cuda, stream, |run| {
+            run.programs[program].graphs.last().map_or(Ok(()), |(_, graph)| cuda.replay(stream, graph))
+        })
+    }
+
+    /// Has `work` add to a stream, behind the run's work so far.
+    fn enqueue(
+        &mut self,
+        cuda: &Current,
+        stream: Stream,
+        work: impl FnOnce(&Self) -> Result<(), CudaError>,
+    ) -> Result<(), CudaError> {
+        self.move_to(cuda, stream)?;
+        let outcome = work(self);
+        // The run may next be used on another thread, which could not name this stream.
+        if stream.is_per_thread() {
+            self.move_to(cuda, self.own_stream.get())?;
+        }
+        outcome
     }
 
     /// Puts a stream's later work behind the run's so far.

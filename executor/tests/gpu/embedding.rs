@@ -247,3 +247,15 @@ fn polling_sees_a_failure_and_leaves_it() {
     assert_eq!(run.take_failure().unwrap(), failure);
     assert_eq!(answer(&mut run), None);
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_replay_on_a_threads_own_stream_is_waited_for_on_another_thread() {
+    let text =
+        r#"Plan(inputs: { "x": (shape: [1], default: Value(0)) }, carry: { "x": "x + 1" }, repeat: (times: 20000))"#;
+    let (_shared, mut run) = (share_gpu(), prepare(text));
+    let per_thread = Stream::from_raw(std::ptr::without_provenance_mut(2));
+    // SAFETY: the stream lives as long as this thread.
+    unsafe { run.replay_on(run.entry("main").unwrap(), per_thread) }.unwrap();
+    assert_eq!(std::thread::spawn(move || values(&mut run, "x")).join().unwrap(), [20000.0]);
+}

@@ -19,6 +19,11 @@ impl Stream {
         Self(handle.expose_provenance())
     }
 
+    /// Whether it is `CU_STREAM_PER_THREAD`, which is another stream on each thread.
+    pub(crate) fn is_per_thread(self) -> bool {
+        self.0 == 2
+    }
+
     pub(super) fn handle(self) -> CUstream {
         std::ptr::with_exposed_provenance_mut(self.0)
     }
