@@ -8,7 +8,7 @@ use super::CudaError;
 use super::cache::Key;
 use super::compile::{self, Cubins};
 use super::memory::Memory;
-use super::raw::{Blas, Current, Function, GraphNode, Module, OwnedStream, Solver, Stream};
+use super::raw::{Blas, Current, Function, GraphNode, Module, OwnedStream, Solver, Stream, driver_version};
 use super::script::{ALONE, Argument, Code, LANES, Loop, Node, Script, Work, sinks};
 
 /// What a script needs on the device, apart from memory. It is all made before any capture begins.
@@ -51,7 +51,12 @@ impl Toolkit {
     fn provide(&mut self, cuda: &Current, nodes: &[Node], depth: usize) -> Result<(), CudaError> {
         for node in nodes {
             match &node.work {
-                Work::Kernel { .. } | Work::Zero { .. } => {}
+                Work::Kernel { geometry, .. } if geometry.cooperative && depth > 0 && driver_version()? < (12, 6) => {
+                    return Err(CudaError::Unsuitable(
+                        "a cooperative kernel in a loop needs NVIDIA's driver of release 560 or later".into(),
+                    ));
+                }
+                Work::Kernel { .. } => {}
                 Work::Vendor { call, lane } if call.is_solvers() => {
                     let solver = match &mut self.solvers[*lane] {
                         Some(solver) => solver,
@@ -125,7 +130,6 @@ impl Recorder<'_> {
                     _ => unreachable!("the toolkit has a handle for each call"),
                 }
             }
-            Work::Zero { buffer, bytes } => cuda.fill(stream, memory.pointer(*buffer), *bytes, 0),
             Work::Loop(inner) => self.repeat(inner),
         }
     }

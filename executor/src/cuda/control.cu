@@ -25,3 +25,10 @@ extern "C" __global__ void fill_tables(u64* tables, u64 items, u64 a, u64 a_stri
   const u64 item = u64(blockIdx.x) * blockDim.x + threadIdx.x;
   if (item < items) tables[item] = a + item * a_stride, tables[items + item] = b + item * b_stride;
 }
+
+// Each thread zeroes 16 bytes of a scratch, or what is left of it.
+extern "C" __global__ void zero_scratch(char* scratch, u64 bytes) {
+  const u64 first = 16 * (u64(blockIdx.x) * blockDim.x + threadIdx.x);
+  if (first + 16 <= bytes) *(uint4*)(scratch + first) = {};
+  else for (u64 at = first; at < bytes; ++at) scratch[at] = 0;
+}

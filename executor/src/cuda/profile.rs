@@ -32,7 +32,7 @@ enum Timed<'a> {
 impl Profiler<'_> {
     fn prepare<'a>(&self, nodes: &'a [Node]) -> Result<Vec<Timed<'a>>, CudaError> {
         let Recorder { cuda, stream, .. } = self.recorder;
-        let each = nodes.iter().enumerate().map(|(at, node)| {
+        let each = nodes.iter().map(|node| {
             if let Work::Loop(inner) = &node.work {
                 return Ok(Timed::Loop(inner, self.prepare(&inner.body)?));
             }
@@ -41,15 +41,7 @@ impl Profiler<'_> {
                 self.recorder.work(&node.work)?;
                 cuda.mark_in_graph(stream, &self.end)
             })?;
-            let fills_tables = nodes
-                .get(at + 1)
-                .is_some_and(|next| next.launch == node.launch && matches!(next.work, Work::Vendor { .. }));
-            let is_last = match node.work {
-                Work::Zero { .. } => false,
-                Work::Kernel { .. } => !fills_tables,
-                _ => true,
-            };
-            Ok(Timed::Graph(cuda.instantiate(stream, graph)?, node.launch, is_last))
+            Ok(Timed::Graph(cuda.instantiate(stream, graph)?, node.launch, !node.prepares))
         });
         each.collect()
     }

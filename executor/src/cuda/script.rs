@@ -55,13 +55,14 @@ pub struct Node {
     pub after: Vec<usize>,
     /// The launch that it is part of.
     pub launch: Option<usize>,
+    /// Whether it only readies the scratch of that launch.
+    pub prepares: bool,
 }
 
 #[derive(Debug)]
 pub enum Work {
     Kernel { kernel: usize, geometry: Geometry, arguments: Vec<Argument> },
     Vendor { call: Call, lane: usize },
-    Zero { buffer: BufferId, bytes: usize },
     Loop(Loop),
 }
 
@@ -140,8 +141,14 @@ struct List {
 
 impl List {
     fn push(&mut self, work: Work, after: Vec<usize>, launch: Option<usize>) -> usize {
-        self.nodes.push(Node { work, after, launch });
+        self.nodes.push(Node { work, after, launch, prepares: false });
         self.nodes.len() - 1
+    }
+
+    /// Adds a node that readies a launch's scratch, and returns what the launch must then come after.
+    fn prepare(&mut self, work: Work, after: Vec<usize>, launch: usize) -> Vec<usize> {
+        self.nodes.push(Node { work, after, launch: Some(launch), prepares: true });
+        vec![self.nodes.len() - 1]
     }
 
     fn push_last(&mut self, work: Work) {
@@ -256,14 +263,14 @@ impl Writer<'_> {
             let work = if let Engine::Vendor(vendor) = &launch.engine {
                 let call = vendor_call(self.schedule, launch, vendor)?;
                 if let Some(fill) = self.fill_tables(&call) {
-                    after = vec![list.push(fill, after, Some(index))];
+                    after = list.prepare(fill, after, index);
                 }
                 Work::Vendor { call, lane }
             } else {
                 if let (Engine::Grid(grid), Some(buffer)) = (&launch.engine, launch.scratch)
                     && grid.zeroed_bytes > 0
                 {
-                    after = vec![list.push(Work::Zero { buffer, bytes: grid.zeroed_bytes }, after, Some(index))];
+                    after = list.prepare(self.zero(buffer, grid.zeroed_bytes), after, index);
                 }
                 self.kernel(index)?
             };
@@ -302,15 +309,29 @@ impl Writer<'_> {
 
     /// The scratch holds anything at first, so the tables are filled before every call.
     fn fill_tables(&mut self, call: &Call) -> Option<Work> {
-        const THREADS: usize = 256;
         let mut arguments =
             vec![Argument::Buffer(call.scratch, Vendor::BLAS_BYTES as i64), Argument::Value(call.items as u64)];
         for array in call.tables()? {
             let first = Argument::Buffer(array.buffer, array.offset_bytes);
             arguments.extend([first, Argument::Value(array.stride_bytes as u64)]);
         }
-        let geometry = Geometry { blocks: call.items.div_ceil(THREADS), threads: THREADS, ..ALONE };
-        Some(Work::Kernel { kernel: self.control("fill_tables"), geometry, arguments })
+        Some(self.spread("fill_tables", call.items, arguments))
+    }
+
+    /// A memset node is no faster, and compute-sanitizer's initcheck often misses what one has written.
+    fn zero(&mut self, scratch: BufferId, bytes: usize) -> Work {
+        self.spread(
+            "zero_scratch",
+            bytes.div_ceil(16),
+            vec![Argument::Buffer(scratch, 0), Argument::Value(bytes as u64)],
+        )
+    }
+
+    /// A launch of a small kernel on at least this many threads.
+    fn spread(&mut self, name: &str, threads: usize, arguments: Vec<Argument>) -> Work {
+        const BLOCK_THREADS: usize = 256;
+        let geometry = Geometry { blocks: threads.div_ceil(BLOCK_THREADS), threads: BLOCK_THREADS, ..ALONE };
+        Work::Kernel { kernel: self.control(name), geometry, arguments }
     }
 
     fn control(&mut self, name: &str) -> usize {
