@@ -1,4 +1,4 @@
-//! Measures what embedding a plan costs: starting, replaying, looping, copying, and the caller's layouts.
+//! Measures what embedding a plan costs: starting, replaying, looping, a changing batch, copying, and the caller's layouts.
 //!
 //! ```sh
 //! cargo run --release -p executor --example replay_cost
@@ -46,6 +46,7 @@ fn main() -> Outcome {
     replaying(&gpu, &stream)?;
     let device = Device::Cuda(gpu);
     looping(&device)?;
+    changing(&device)?;
     copying(&device, &stream)?;
     layouts::<f64>(&device, &stream, 32, 16384)?;
     layouts::<f64>(&device, &stream, 64, 4096)?;
@@ -141,6 +142,24 @@ fn looping(device: &Device) -> Outcome {
         let mut run = Plan::parse(&plan)?.prepare(device)?;
         let (launches, time) = (run.schedule().programs[0].launches.len(), per_replay(&mut run, 3)?);
         println!("a loop ({repeat}) in a plan of {launches} small launches: {:.2} µs a pass", time / f64::from(passes));
+    }
+    Ok(())
+}
+
+fn changing(device: &Device) -> Outcome {
+    let dyson = include_str!("../../plans/dyson.ron");
+    for (text, size, items, (other, value)) in
+        [(INVDET, "batch", 16384, ("n", 32)), (dyson, "k", 1000, ("frequencies", 1024))]
+    {
+        let mut plan = Plan::parse(text)?;
+        let fixed = per_replay(&mut plan.size(size, items).size(other, value).prepare(device)?, 20)?;
+        print!("{size}={items} {other}={value}: {fixed:.0} µs fixed");
+        let mut run = plan.varying(size).prepare(device)?;
+        for count in [items, items / 2, items / 8, 0] {
+            run.set_count(count)?;
+            print!(", {:.0} for {count}", per_replay(&mut run, 20)?);
+        }
+        println!();
     }
     Ok(())
 }
