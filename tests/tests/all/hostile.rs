@@ -16,6 +16,7 @@ on_machines! {
     half_a_million_right_hand_sides: cpu = Cpu;
     very_tall_and_very_wide: cpu = Cpu;
     same_bits_in_every_replay: cpu = Cpu;
+    large_steps_in_a_conditional_loop: planned = CpuForGpu;
     // Each of these needs up to 60 GB.
     huge_batch_on_chip: ;
     huge_batch_beyond_the_chip: ;
@@ -125,6 +126,26 @@ fn same_bits_in_every_replay(machine: Machine) {
             }
         }
         println!("{replays} replays agree: {}", trial.context);
+    });
+}
+
+/// The body of a conditional node takes only some kinds of node, and the vendors do not say which they make.
+fn large_steps_in_a_conditional_loop(machine: Machine) {
+    let text = r#"Plan(
+        sizes: { "batch": 1, "n": 1 },
+        inputs: { "p": (shape: ["batch", "n", "n"], default: PositiveDefinite(seed: 1)) },
+        steps: {
+            "lu": Getrf(a: "p"), "x": Getrs(lu: "lu", b: "p[..., :7] + 1"),
+            "l": Potrf(a: "p"), "y": Potrs(factor: "l", b: "x[..., 0]", rhs: Vector),
+            "e": Eigh(a: "p[:1, :150, :150]"),
+        },
+        carry: { "p": "p + x @ x.H + diag(abs(y)) + max(e.values) * eye(n)" },
+        repeat: (while: "r < 2", at_most: 9, index: "r"),
+    )"#;
+    side_by_side([(1, 1100, None), (1, 1100, Some(false)), (5, 261, Some(false))], |(batch, n, blocked)| {
+        let (plan, options) =
+            (plan(text, Dtype::F64, &[("batch", batch), ("n", n)]), Options { blocked, ..Options::default() });
+        machine.check(&plan, &options, 1e4, &format!("{batch} of {n}, {blocked:?}"));
     });
 }
 
