@@ -42,18 +42,20 @@ macro_rules! watch {
 watch! {
     solves: &SOLVES, &SQUARES;
     inverses: &INVERSES, &SQUARES;
-    spectra: &[EIGH, EIGENVALUES, SVD, SINGULAR_VALUES], &[&SQUARES[..6], &OBLONGS].concat();
-    others: &[&[GETRF, QR, PIVOTED_QR][..], &REARRANGEMENTS].concat(), &[&SQUARES[..6], &OBLONGS].concat();
+    spectra: &[EIGH, EIGENVALUES, SVD, SINGULAR_VALUES], &[&SQUARES[..7], &OBLONGS].concat();
+    others: &[&[GETRF, QR, PIVOTED_QR][..], &REARRANGEMENTS].concat(), &[&SQUARES[..7], &OBLONGS].concat();
 }
 
 /// In order of work. No length is a multiple of a tile's.
-const SQUARES: [Sizes; 7] = [
+const SQUARES: [Sizes; 9] = [
     [67, 3, 3, 3],
     [3, 13, 13, 1],
     [3, 29, 29, 9],
     [2, 67, 67, 3],
     [2, 131, 131, 7],
+    [1, 261, 261, 7],
     [5, 261, 261, 7],
+    [1, 521, 521, 7],
     [1, 1100, 1100, 7],
 ];
 const OBLONGS: [Sizes; 3] = [[3, 7, 19, 2], [2, 9001, 3, 1], [1, 301, 67, 1]];
@@ -63,10 +65,12 @@ fn watch(machine: Machine, operations: &[Operation], sizes: &[Sizes], arrange: f
         if machine == Machine::Gpu { cuda::Gpu::open(0).unwrap().facts().clone() } else { Gpu::typical(90).unwrap() };
     // With one multiprocessor, a small batch gets the kernels of a large one.
     let busy = Gpu { multiprocessors: 1, ..own.clone() };
+    // With the least shared memory of any GPU, a small matrix gets those of a large one.
+    let cramped = Gpu { shared_bytes: Gpu::typical(86).unwrap().shared_bytes, ..own.clone() };
     let (mut seen, mut cases) = (BTreeSet::new(), Vec::new());
     for sizes @ [_, m, n, _] in sizes.iter().copied() {
         for &operation in operations.iter().filter(|operation| m == n || !operation.steps.contains("Eigh")) {
-            for (gpu, blocked) in [(&own, None), (&busy, None), (&own, Some(false))] {
+            for (gpu, blocked) in [(&own, None), (&busy, None), (&cramped, None), (&own, Some(false))] {
                 let dtype = FLOATS[cases.len() % FLOATS.len()];
                 let model = trial_plan(&[operation], dtype, sizes).model().unwrap();
                 let options = Options { reuse: false, blocked, ..Options::default() };
