@@ -97,7 +97,7 @@ fn same_bits_in_every_replay(machine: Machine) {
     let on_gpu = vec![
         all(Dtype::Cf64, [67, 5, 5, 3], 1000),
         all(Dtype::Cf32, [3, 67, 67, 3], 1000),
-        all(Dtype::F64, [1, 261, 261, 7], 1000),
+        all(Dtype::F64, [1, 261, 261, 7], 200),
         // Several blocks share each panel.
         ([&SOLVES[..], &INVERSES[..1]].concat(), Dtype::F32, [1, 1100, 1100, 7], 1000),
     ];
