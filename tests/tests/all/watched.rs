@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 
 use executor::cuda;
-use planner::schedule::{ALIGNMENT, Engine, Schedule};
+use planner::schedule::{ALIGNMENT, Engine, Part, Schedule};
 use planner::{BufferId, Gpu, Home, Options, Target, Verified, verify};
 use tests::{FLOATS, Machine};
 
@@ -21,7 +21,7 @@ macro_rules! watch {
             #[test]
             #[ignore = "needs a GPU"]
             fn unshared() {
-                watch(Machine::Gpu, $operations, $sizes, |schedule| schedule);
+                watch(Machine::Gpu, $operations, $sizes, in_a_chain);
             }
 
             /// Each buffer is an allocation of its own, so that an overrun leaves it.
@@ -33,7 +33,7 @@ macro_rules! watch {
 
             #[test]
             fn planned() {
-                watch(Machine::CpuForGpu, $operations, $sizes, set_apart);
+                watch(Machine::CpuForGpu, $operations, $sizes, |schedule| set_apart(in_a_chain(schedule)));
             }
         }
     )*};
@@ -101,6 +101,16 @@ fn families(schedule: &Schedule, is_busy: bool) -> impl Iterator<Item = String> 
             format!("{:?} with {results} results by {engine}", stage.action)
         })
     })
+}
+
+/// initcheck loses track of memory in graphs with parallel branches, even those of a plain CUDA program.
+fn in_a_chain(schedule: Verified) -> Verified {
+    let mut chained = Schedule::clone(&schedule);
+    for program in &mut chained.programs {
+        let [Part::Launches(_)] = program.parts[..] else { panic!("trials have no loops") };
+        program.launches.iter_mut().enumerate().skip(1).for_each(|(at, launch)| launch.after = vec![at - 1]);
+    }
+    verify(chained).unwrap()
 }
 
 fn set_apart(schedule: Verified) -> Verified {
