@@ -20,6 +20,7 @@ pub fn expand(graph: &Graph, target: &Target, options: &Options) -> Graph {
             Action::Getrf { .. } => Some(getrf(graph, node)),
             Action::Potrf => Some(potrf(graph, node.operands[0])),
             Action::Solve { unit, .. } => Some(solve(graph, node, unit)),
+            Action::Svd => tall_svd(graph, node.operands[0]),
             _ => None,
         }
     });
@@ -104,6 +105,16 @@ fn solve(graph: &mut Graph, node: &Node, unit: bool) -> Vec<Value> {
     let diagonal = graph.diagonal(node.operands[0]);
     let info = graph.diagonal_info(diagonal);
     with_info(graph, x, info)
+}
+
+/// If A = Q R and R = U S Vᴴ, then A = (Q U) S Vᴴ. A QR that fails leaves NaN in R, which fails the SVD.
+fn tall_svd(graph: &mut Graph, a: Value) -> Option<Vec<Value>> {
+    matches!(graph.shape(a), [.., m, n] if m > n).then(|| {
+        let [q, r, _, _] = graph.act(Action::Qr { pivoting: false, full: false }, &[a]);
+        let [u, s, v, info] = graph.act(Action::Svd, &[r]);
+        let [u] = graph.act(Action::Product, &[q, u]);
+        vec![u, s, v, info]
+    })
 }
 
 fn with_info(graph: &mut Graph, result: Value, info: Value) -> Vec<Value> {

@@ -4,18 +4,24 @@ use num_complex::Complex64;
 use planner::{Dtype, Options, TeamChoice, info};
 use tests::{FLOATS, Machine, Outcome, on_machines, plan};
 
+use crate::trial::side_by_side;
+
 on_machines! {
     svd_on_chip: emulated = Emulator, busy = BusyEmulator;
     eigh_on_chip: emulated = Emulator, busy = BusyEmulator;
     qr_on_chip: emulated = Emulator, busy = BusyEmulator;
     qr_on_every_team: busy = BusyEmulator;
     long_columns: emulated = Emulator, busy = BusyEmulator;
-    qr_in_panels: emulated = Emulator, busy = BusyEmulator;
-    jacobi_in_bands: emulated = Emulator, busy = BusyEmulator;
+    tall_svd: planned = CpuForGpu;
+    qr_by_squads: emulated = Emulator, busy = BusyEmulator;
+    svd_by_squads: emulated = Emulator, busy = BusyEmulator;
+    eigh_by_squads: busy = BusyEmulator;
+    close_eigenvalues: busy = BusyEmulator;
+    rows_that_spill: small = SmallEmulator;
     // Too slow to emulate.
-    hard_svd_in_bands: ;
-    hard_eigh_in_bands: ;
-    hard_qr_in_panels: ;
+    hard_svd_by_squads: ;
+    hard_eigh_by_squads: ;
+    hard_qr_by_squads: ;
     large_cluster: ;
     some_results_alone: emulated = Emulator;
     qr_has_lapacks_signs_and_order: emulated = Emulator;
@@ -229,34 +235,63 @@ fn qr_on_every_team(machine: Machine) {
 
 /// Too long for a block to hold, so that each is cut into slices.
 fn long_columns(machine: Machine) {
-    let case = case(machine, Dtype::Cf64, 4200, 3).on(&[GAUSSIAN, "g * (j == 1)"]);
-    case.qr();
-    case.svd(false);
+    case(machine, Dtype::Cf64, 4200, 3).on(&[GAUSSIAN, "g * (j == 1)"]).qr();
 }
 
-fn qr_in_panels(machine: Machine) {
-    case(machine, Dtype::Cf64, 400, 20).on(&[GAUSSIAN]).qr();
+/// It goes through QR, and the square factor is on chip in the first case and not in the second.
+fn tall_svd(machine: Machine) {
+    case(machine, Dtype::Cf64, 4200, 3).on(&[GAUSSIAN, "g * (j == 1)"]).svd(false);
+    case(machine, Dtype::F32, 70, 90).svd(true);
+}
+
+/// The first is too tall for a strip to fit in shared memory.
+fn qr_by_squads(machine: Machine) {
+    case(machine, Dtype::Cf64, 810, 20).on(&[GAUSSIAN]).qr();
     case(machine, Dtype::Cf64, 9, 1500).on(&["g * (i % 2)"]).qr();
 }
 
-fn jacobi_in_bands(machine: Machine) {
-    case(machine, Dtype::F32, 66, 65).on(&["g * (i % 8 == 0)"]).svd(false);
-    case(machine, Dtype::Cf32, 65, 65).on(&["g * (i % 4 == j % 4)"]).eigh();
+/// A bidiagonal matrix with a zero diagonal has several poles at 0.
+fn svd_by_squads(machine: Machine) {
+    case(machine, Dtype::F64, 49, 49).on(&[GAUSSIAN, ONES, "0 * g + (j == i + 1) * (i % 3)"]).svd(false);
 }
 
-fn hard_svd_in_bands(machine: Machine) {
-    FLOATS.into_iter().for_each(|dtype| case(machine, dtype, 150, 140).svd(true));
+fn eigh_by_squads(machine: Machine) {
+    case(machine, Dtype::Cf32, 35, 35).eigh();
 }
 
-fn hard_eigh_in_bands(machine: Machine) {
-    FLOATS.into_iter().for_each(|dtype| case(machine, dtype, 150, 150).eigh());
+/// Wilkinson's matrices, barely joined; a cluster within rounding error; and halves with the same eigenvalues.
+const CLOSE: [&str; 3] = [
+    "0 * g + (i == j) * abs(i % 21 - 10) + (i == j + 1) * where(i % 21 == 0, 1e-9, 1)",
+    "(i == j) + 1e-16 * g",
+    "0 * g + 2 * (i == j) - 1 * (i == j + 1)",
+];
+
+fn close_eigenvalues(machine: Machine) {
+    case(machine, Dtype::F64, 64, 64).on(&CLOSE).eigh();
 }
 
-fn hard_qr_in_panels(machine: Machine) {
-    FLOATS.into_iter().for_each(|dtype| case(machine, dtype, 700, 94).qr());
+/// Two blocks share the matrix, and each has more rows than its shared memory holds.
+fn rows_that_spill(machine: Machine) {
+    case(machine, Dtype::Cf64, 170, 170).on(&["g * (i % 8 == j % 8)"]).eigh();
 }
 
-/// At this size, the null space of a matrix of ones is a cluster that a single threshold never settles.
+fn hard_svd_by_squads(machine: Machine) {
+    side_by_side(FLOATS, |dtype| case(machine, dtype, 180, 171).svd(true));
+}
+
+fn hard_eigh_by_squads(machine: Machine) {
+    side_by_side(FLOATS, |dtype| {
+        case(machine, dtype, 50, 50).eigh();
+        case(machine, dtype, 170, 170).eigh();
+        case(machine, dtype, 257, 257).on(&CLOSE).eigh();
+    });
+}
+
+fn hard_qr_by_squads(machine: Machine) {
+    side_by_side(FLOATS, |dtype| case(machine, dtype, 700, 94).qr());
+}
+
+/// The null space of a matrix of ones is one large cluster.
 fn large_cluster(machine: Machine) {
     case(machine, Dtype::F32, 600, 600).on(&[ONES]).svd(false);
 }
@@ -267,7 +302,8 @@ fn some_results_alone(machine: Machine) {
         (r#"Eigh(a: "a.H", uplo: Upper)"#, "values"),
         (r#"Qr(a: "a", pivoting: true)"#, "r"),
     ];
-    for ((step, field), (m, n)) in steps.into_iter().zip([(9, 6), (6, 6), (9, 6)]).chain([(steps[0], (4200, 3))]) {
+    let by_squads = steps.into_iter().zip([(33, 33), (33, 33), (4200, 3)]);
+    for ((step, field), (m, n)) in steps.into_iter().zip([(9, 6), (6, 6), (9, 6)]).chain(by_squads) {
         let case = case(machine, Dtype::Cf64, m, n).on(&[GAUSSIAN]);
         let expected = Case { machine: Machine::Cpu, ..case }.run(step, &[field]);
         let [found, expected] =

@@ -7,11 +7,6 @@
 // Multiplying by the cosine would double the cost of a rotation, so each column keeps the product of its squared
 // cosines, which is applied once a sweep.
 
-template <class T> DEVICE void swap_if(bool condition, T& a, T& b) {
-  const T old = a;
-  a = condition ? b : old, b = condition ? old : b;
-}
-
 template <class T, int M, int N, int COLUMNS, bool HERMITIAN, class Team, class A, class U, class S, class V, class Info>
 DEVICE void jacobi(Team team, char* scratch, A a, U u, S s, V v, Info info) {
   using R = Real<T>;
@@ -34,7 +29,7 @@ DEVICE void jacobi(Team team, char* scratch, A a, U u, S s, V v, Info info) {
   UNROLL for (int l = 0; l < HEIGHT; ++l) UNROLL for (int c = 0; c < HELD; ++c) {
     const int i = row + (l < B_ROWS ? l : l - B_ROWS) * ROWS, j = pair * HELD + c;
     if (l < B_ROWS) {
-      x[c][l] = i < M && j < N ? Rule::entry(a, i, j) : T{};
+      x[c][l] = i >= M || j >= N ? T{} : HERMITIAN ? hermitian_entry<T>(a, i, j) : a(i, j);
       bits = greatest(bits, exponent_bits(x[c][l]));
     } else {
       x[c][l] = from_real<T>(i == j && j < N);

@@ -1,13 +1,11 @@
-// Householder QR by a squad of blocks, for any size.
+// Householder QR by a squad of blocks, one reflector at a time: with pivoting, or for columns too long for strips.
 //
-// A group of LANES threads takes a column into registers, HEIGHT entries each, and applies a whole panel of
-// reflectors to it before putting it back. A panel has a column for each group. A column too long for a group is
-// cut into slices, whose inner products meet in global memory; that, and pivoting, go one reflector at a time.
+// A group of LANES threads takes a column into registers, HEIGHT entries each. A column too long for a group is cut
+// into slices, whose inner products meet in global memory. If there are none, Q is applied in one pass.
 
 template <class T, int M, int N, int Q_COLUMNS, bool PIVOTING, int LANES, int HEIGHT, class Squad> struct Householder {
   using R = Real<T>;
   static constexpr int STEPS = least(M, N), SLICE = LANES * HEIGHT, SLICES = (M - 1) / SLICE + 1;
-  static constexpr int PANEL = PIVOTING || SLICES > 1 ? N : Squad::size / LANES;
 
   // What is left of a slice for step k: the squared norm below row k, and the unscaled norm from row k.
   struct Remainder { R rest, norm; int column; };
@@ -148,23 +146,16 @@ template <class T, int M, int N, int Q_COLUMNS, bool PIVOTING, int LANES, int HE
   // Factors A. Returns whether it and R are finite.
   template <class A> DEVICE bool factor(A a) {
     if (!load(a)) return false;
-    ROLLED for (int left = 0; left < STEPS; left += PANEL) {
-      const int right = least(left + PANEL, N), high = least(right, STEPS);
-      ROLLED for (int k = left; k < high; ++k) {
-        const auto& remainders = work.remainders[k % 2];
-        const int chosen = PIVOTING ? pivot(k) : k, column = PIVOTING ? remainders[chosen][0].column : k;
-        const Step step{reflector_of(work.columns[column][k], sum_slices<R>([&](int slice) { return remainders[chosen][slice].rest; })), column};
-        if (squad.lane() == 0) work.reflectors[k] = step.reflector, work.order[k] = column;
-        auto column_at = [&](int place) { return PIVOTING ? remainders[place == chosen ? k : place][0].column : place; };
-        reflect<false>(k + 1, right, k, k + 1, false, [&](int place) { return stored(column_at(place)); }, [&](int) { return step; }, [&](const Part& part) {
-          measure(part, column_at(part.place), k + 1);
-          if (PIVOTING && N > M && part.leads()) work.order[part.place] = column_at(part.place);
-        });
-      }
-      if constexpr (PANEL < N) {
-        reflect<false>(right, N, left, high, false, [&](int j) { return stored(j); }, [&](int k) { return recorded(k); },
-                       [&](const Part& part) { measure(part, part.place, high); });
-      }
+    ROLLED for (int k = 0; k < STEPS; ++k) {
+      const auto& remainders = work.remainders[k % 2];
+      const int chosen = PIVOTING ? pivot(k) : k, column = PIVOTING ? remainders[chosen][0].column : k;
+      const Step step{reflector_of(work.columns[column][k], sum_slices<R>([&](int slice) { return remainders[chosen][slice].rest; })), column};
+      if (squad.lane() == 0) work.reflectors[k] = step.reflector, work.order[k] = column;
+      auto column_at = [&](int place) { return PIVOTING ? remainders[place == chosen ? k : place][0].column : place; };
+      reflect<false>(k + 1, N, k, k + 1, false, [&](int place) { return stored(column_at(place)); }, [&](int) { return step; }, [&](const Part& part) {
+        measure(part, column_at(part.place), k + 1);
+        if (PIVOTING && N > M && part.leads()) work.order[part.place] = column_at(part.place);
+      });
     }
     bool overflowed = false;
     squad.each_entry(N, STEPS, [&](int place, int i) { overflowed |= !is_finite(upper(i, place)); });

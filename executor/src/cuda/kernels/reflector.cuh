@@ -20,3 +20,12 @@ template <class T> DEVICE Reflector<T> reflector_of(T first, Real<T> rest) {
   const T head = first - from_real<T>(diagonal);
   return {head, reciprocal(conjugate(head) * -diagonal), diagonal};
 }
+
+// The same with u divided by its first entry, as LAPACK has it.
+template <class T> struct UnitReflector { T inverse_head, factor; Real<T> diagonal; };
+
+template <class T> DEVICE UnitReflector<T> unit_reflector_of(T first, Real<T> rest) {
+  const Reflector<T> plain = reflector_of(first, rest);
+  const T inverse_head = reciprocal(plain.head), factor = plain.head * -quick_reciprocal(plain.diagonal);
+  return {plain.head == T{} ? T{} : inverse_head, plain.head == T{} ? T{} : factor, plain.diagonal};
+}

@@ -7,28 +7,6 @@
 // A column of B that vanishes has no direction to give U. It is replaced by a seed far below A's rounding errors,
 // which later sweeps make orthogonal to the rest like any other column, and its singular value is reported as 0.
 
-// 1 / √x and 1 / x for a normal x, to an ulp or two. The library's have a branch for the other cases, across which
-// the compiler overlaps nothing.
-#ifdef __CUDACC__
-DEVICE float quick_reciprocal_root(float x) { asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
-DEVICE float quick_reciprocal(float x) { asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
-DEVICE double quick_reciprocal_root(double x) {
-  double r;
-  asm("rsqrt.approx.ftz.f64 %0, %1;" : "=d"(r) : "d"(x));
-  const double error = fma(-x * r, r, 1.0);
-  return fma(fma(error, 0.375, 0.5), error * r, r);
-}
-DEVICE double quick_reciprocal(double x) {
-  double r;
-  asm("rcp.approx.ftz.f64 %0, %1;" : "=d"(r) : "d"(x));
-  const double error = fma(-x, r, 1.0);
-  return fma(fma(error, error, error), r, r);
-}
-#else
-template <class R> R quick_reciprocal_root(R x) { return 1 / sqrt(x); }
-template <class R> R quick_reciprocal(R x) { return 1 / x; }
-#endif
-
 // (x, y) ← cosine (x - conj(t) y, y + t x), where the tangent t is `slope` times the coupling.
 template <class R> struct Rotation {
   R slope, sine_squared;
@@ -52,15 +30,6 @@ template <class T, int M, int N, bool HERMITIAN> struct Jacobi {
   using Scale = Scaling<R, EXPONENT>;
   // The norm of a seed, and the weight below which a column gets one.
   static constexpr R SEED = TOP * power_of_two<R>(DOUBLE ? -200 : -25), VANISHED = SEED * SEED * power_of_two<R>(-28);
-
-  // An entry of A, whichever triangle it is in.
-  template <class A> static DEVICE T entry(A a, int i, int j) {
-    if constexpr (!HERMITIAN) return a(i, j);
-    else {
-      const T x = a(greatest(i, j), least(i, j));
-      return i == j ? from_real<T>(real_part(x)) : i > j ? x : conjugate(x);
-    }
-  }
 
   // Unit vectors first, which settle a diagonal matrix at once, and then noise.
   static DEVICE T seed(int i, int j, int sweep) {

@@ -13,6 +13,32 @@ DEVICE constexpr int ceil_log2(i64 n) {
   return bits;
 }
 
+template <class T> DEVICE void swap_if(bool condition, T& a, T& b) {
+  const T old = a;
+  a = condition ? b : old, b = condition ? old : b;
+}
+
+// 1 / √x and 1 / x for a normal x, to an ulp or two. The library's have a branch for the other cases, across which
+// the compiler overlaps nothing.
+#ifdef __CUDACC__
+DEVICE float quick_reciprocal_root(float x) { asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
+DEVICE double quick_reciprocal_root(double x) {
+  double r;
+  asm("rsqrt.approx.ftz.f64 %0, %1;" : "=d"(r) : "d"(x));
+  const double error = fma(-x * r, r, 1.0);
+  return fma(fma(error, 0.375, 0.5), error * r, r);
+}
+#else
+template <class R> R quick_reciprocal_root(R x) { return 1 / sqrt(x); }
+#endif
+template <class R> DEVICE R quick_reciprocal(R x) { return refine_reciprocal(x, estimate_reciprocal(x)); }
+
+// An entry of a Hermitian matrix, from its lower triangle.
+template <class T, class A> DEVICE T hermitian_entry(A a, int i, int j) {
+  const T x = a(greatest(i, j), least(i, j));
+  return i == j ? from_real<T>(real_part(x)) : i > j ? x : conjugate(x);
+}
+
 // The exponent bits of the larger part of x. They are all ones if it is not finite.
 template <class T> DEVICE unsigned exponent_bits(T x) {
   constexpr unsigned mask = EXPONENT_MASK<Real<T>>;
@@ -63,6 +89,24 @@ template <int THREADS, int MAX_STRIDE> struct Folder {
     return ~most<STRIDE, COUNT>(size == most<STRIDE, COUNT>(size) ? ~unsigned(index) : 0u);
   }
 };
+
+// Sums each of several values over each aligned run of WIDTH lanes, and gives a lane the one of its number modulo COUNT.
+// Each exchange halves how many a lane has, so this takes about one shuffle for each.
+template <int WIDTH = 32, int DONE = 1, class T, int COUNT> DEVICE T sum_each(const T (&x)[COUNT]) {
+  if constexpr (COUNT > 1) {
+    T half[COUNT / 2];
+    UNROLL for (int j = 0; j < COUNT / 2; ++j) {
+      T kept = x[j], given = x[j + COUNT / 2];
+      swap_if(threadIdx.x & COUNT / 2, kept, given);
+      half[j] = kept + exchange(given, COUNT / 2);
+    }
+    return sum_each<WIDTH, 2 * DONE>(half);
+  } else {
+    T sum = x[0];
+    UNROLL for (int gap = DONE; gap < WIDTH; gap *= 2) sum = sum + exchange(sum, gap);
+    return sum;
+  }
+}
 
 // Σ conj(x[l]) y[l] over FIRST ≤ l < LAST, in two chains to halve the latency.
 template <class T> DEVICE T inner_product(const T* x, const T* y, int first, int last) {

@@ -29,11 +29,11 @@ template <int THREADS, int BLOCKS, i64 WORK_BYTES> struct Squad {
         // add to one before every block has read what it last came to.
         u64* counter = (u64*)(scratch + index() * COUNTER_BYTES) + barriers % 2;
         const unsigned everyone = (barriers++ / 2 + 1) * BLOCKS, before = votes;
-        __threadfence();
+        fence();
         const u64 arrival = 1ull << 32 | result;
         u64 seen = atomicAdd(counter, arrival) + arrival;
         for (; seen >> 32 != everyone; seen = *(volatile u64*)counter) let_others_run();
-        __threadfence();
+        fence();
         result = unsigned(seen) != before;
         votes = other_votes, other_votes = seen;
       }
@@ -42,6 +42,15 @@ template <int THREADS, int BLOCKS, i64 WORK_BYTES> struct Squad {
     return result;
   }
   DEVICE void sync() { any(false); }
+
+  // The greatest of all its threads' values, by way of a word for each block in the workspace. It is also a barrier.
+  DEVICE unsigned most(unsigned x, unsigned (&words)[BLOCKS]) {
+    x = folder.template most<1, THREADS>(x);
+    if (threadIdx.x == 0) words[block()] = x;
+    sync();
+    for (int other = threadIdx.x % 32; other < BLOCKS; other += 32) x = greatest(x, words[other]);
+    return max_lanes<32>(x);
+  }
 
   // Calls `body(i, j)` once for each entry of a matrix, with neighbouring threads along its rows.
   template <class Body> DEVICE void each_entry(int rows, int columns, Body body) const {
@@ -64,5 +73,27 @@ template <int THREADS, int BLOCKS, i64 WORK_BYTES> struct Squad {
       body(item);
       if (item + count() < items) sync();
     }
+  }
+};
+
+// COUNT lines of LENGTH entries that belong to one block. As many of the first as fit lie in BYTES of its shared
+// memory, and the rest spill into the workspace.
+template <class T, int LENGTH, int COUNT, int BYTES> struct Stash {
+  static_assert(BYTES >= 0, "the planner gave too little shared memory");
+  static constexpr int RESIDENT = least<i64>(COUNT, BYTES / (LENGTH * sizeof(T)));
+  static constexpr int BYTES_LEFT = BYTES - RESIDENT * (LENGTH * sizeof(T));
+  struct alignas(16) Spill { T entries[greatest<i64>(1, i64(COUNT - RESIDENT) * LENGTH)]; };
+  T* shared;
+  Spill& spill;
+
+  DEVICE T* resident(int line) const { return shared + line * LENGTH; }
+  DEVICE T* spilled(int line) const { return spill.entries + i64(line - RESIDENT) * LENGTH; }
+  DEVICE T* operator[](int line) const { return RESIDENT == COUNT || line < RESIDENT ? resident(line) : spilled(line); }
+
+  // Calls `body(line, entries)` for every STRIDE-th line from `line` to `end`. There is a loop for each kind of memory,
+  // since accesses are slower if the compiler cannot tell.
+  template <int STRIDE, class Body> DEVICE void each(int line, int end, Body body) const {
+    ROLLED for (; line < least(end, +RESIDENT); line += STRIDE) body(line, resident(line));
+    if constexpr (RESIDENT < COUNT) ROLLED for (; line < end; line += STRIDE) body(line, spilled(line));
   }
 };

@@ -12,6 +12,8 @@ pub fn headers(action: Action, engine: &Engine) -> &'static [&'static str] {
     const BAND: &str = include_str!("../kernels/band.cuh");
     const TASKS: &str = include_str!("../kernels/tasks.cuh");
     const SOLVE: &str = include_str!("../kernels/solve.cuh");
+    const SPECTRAL: &str = include_str!("../kernels/spectral.cuh");
+    const REFLECTOR: &str = include_str!("../kernels/reflector.cuh");
     match action {
         Action::Getrf { .. } | Action::Invert if engine.is_blocked() => {
             &[BAND, TASKS, include_str!("../kernels/blocked_panel.cuh"), include_str!("../kernels/blocked_lu.cuh")]
@@ -27,16 +29,24 @@ pub fn headers(action: Action, engine: &Engine) -> &'static [&'static str] {
         }
         Action::Solve { .. } => &[SOLVE],
         Action::LogProduct => &[include_str!("../kernels/log_product.cuh")],
-        Action::Svd | Action::Eigh | Action::Qr { .. } => &[
-            include_str!("../kernels/spectral.cuh"),
-            include_str!("../kernels/reflector.cuh"),
-            include_str!("../kernels/rotation.cuh"),
-            include_str!("../kernels/qr.cuh"),
-            include_str!("../kernels/jacobi.cuh"),
+        Action::Svd | Action::Eigh | Action::Qr { .. } if matches!(engine, Engine::Grid(_)) => &[
+            SPECTRAL,
+            REFLECTOR,
+            BAND,
+            TASKS,
             include_str!("../kernels/squad.cuh"),
+            include_str!("../kernels/strip.cuh"),
+            include_str!("../kernels/qr_strips.cuh"),
             include_str!("../kernels/qr_grid.cuh"),
-            include_str!("../kernels/jacobi_grid.cuh"),
+            include_str!("../kernels/condense.cuh"),
+            include_str!("../kernels/secular.cuh"),
+            include_str!("../kernels/divide.cuh"),
+            include_str!("../kernels/spectral_grid.cuh"),
         ],
+        Action::Svd | Action::Eigh => {
+            &[SPECTRAL, include_str!("../kernels/rotation.cuh"), include_str!("../kernels/jacobi.cuh")]
+        }
+        Action::Qr { .. } => &[SPECTRAL, REFLECTOR, include_str!("../kernels/qr.cuh")],
         Action::Reduce { .. } | Action::Report(_) => &[],
     }
 }

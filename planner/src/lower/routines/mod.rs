@@ -3,6 +3,7 @@
 mod blocked;
 mod dense;
 mod spectral;
+mod squads;
 
 use super::stored::under_views;
 use crate::graph::{Graph, Node, Op, Value};
@@ -134,7 +135,7 @@ impl Problem {
 
     /// Our kernel for an item too large for a team, with its bytes of scratch. `None` leaves it to the vendor.
     pub fn grid(&self, gpu: &Gpu, options: &Options) -> Option<(Grid, usize)> {
-        let other = || if self.is_spectral() { spectral::grid(self, gpu) } else { dense::grid(self, gpu) };
+        let other = || if self.is_spectral() { squads::grid(self, gpu) } else { dense::grid(self, gpu) };
         blocked::grid(self, gpu, options).or_else(other)
     }
 

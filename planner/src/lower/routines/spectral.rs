@@ -1,26 +1,17 @@
-//! Teams and grids for `Svd`, `Eigh` and `Qr`.
-//!
-//! On chip, Jacobi's method gives each lane a pair of columns, and QR deals its columns out cyclically. Above that,
-//! squads of blocks each take one item after another through a workspace of their own.
+//! Teams for `Svd`, `Eigh` and `Qr`. Jacobi's method gives each lane a pair of columns, and QR deals its columns out
+//! cyclically.
 
 use super::{Fit, Problem, register_limit};
-use crate::schedule::{ALIGNMENT, Geometry, Grid};
 use crate::{Action, Gpu, TeamChoice};
 
 /// Columns up to which one thread can rotate them all.
 const UNPAIRED_COLUMNS: usize = 4;
 /// A bound on the code of QR, which has a copy of its step for each row that a thread holds of R.
 const UNROLLED_UPDATES: usize = 768;
-/// Threads that a multiprocessor gives to squads, which leaves each 128 registers.
-const SQUAD_THREADS: usize = 512;
-/// Registers of those that hold part of a column. As many again hold a reflector.
-const COLUMN_REGISTERS: usize = 32;
-/// Columns in a match of the blocked Jacobi method. A block has a thread for each 2 × 2 of their couplings.
-const MATCH_COLUMNS: usize = 32;
-/// Rows that a match takes through shared memory at once.
-const TILE_ROWS: usize = 64;
-/// What a squad's barrier takes at the start of the scratch.
-const COUNTER_BYTES: usize = 256;
+/// Bytes of a square matrix up to which Jacobi's method is faster than a squad's reduction to condensed form.
+const JACOBI_SVD_BYTES: usize = 16 << 10;
+/// The same for `Eigh`, which is also slower with more than 16 pairs of columns.
+const JACOBI_EIGH_BYTES: usize = 12 << 10;
 
 pub fn threads(problem: &Problem, gpu: &Gpu) -> usize {
     let &Problem { action, m, n, items, .. } = problem;
@@ -60,7 +51,12 @@ fn folder_bytes(threads: usize, stride: usize) -> usize {
 }
 
 fn jacobi_fit(problem: &Problem, threads: usize) -> Option<Fit> {
-    let &Problem { m, n, .. } = problem;
+    let &Problem { action, dtype, m, n, .. } = problem;
+    let (most_bytes, most_columns) =
+        if action == Action::Eigh { (JACOBI_EIGH_BYTES, 32) } else { (JACOBI_SVD_BYTES, 64) };
+    if n > most_columns || (m == n && n * n * dtype.bytes() > most_bytes) {
+        return None;
+    }
     let (columns, across) = if n <= UNPAIRED_COLUMNS { (1, n) } else { (n.div_ceil(2).next_power_of_two(), 2) };
     let rows = (columns <= threads.min(32)).then(|| threads / columns)?;
     let held = (m.div_ceil(rows) + n.div_ceil(rows)).saturating_mul(across * problem.words());
@@ -82,78 +78,4 @@ fn householder_fit(problem: &Problem, rows: usize, columns: usize) -> Option<(us
     let registers = (across + 1) * down * words + 4 * across + other_registers(problem);
     let cost = down * (across + words) + across * (2 * words * rows.ilog2() as usize + 4);
     Some((cost, Fit { rows, columns, scratch_bytes, registers }))
-}
-
-pub fn grid(problem: &Problem, gpu: &Gpu) -> Option<(Grid, usize)> {
-    let &Problem { action, dtype, m, n, items, .. } = problem;
-    // Rows and columns are counted in an `int`, with room to round up.
-    if m.max(n) > 1 << 30 {
-        return None;
-    }
-    let rotates = !matches!(action, Action::Qr { .. });
-    let most_threads = if rotates { MATCH_COLUMNS * MATCH_COLUMNS / 4 } else { SQUAD_THREADS };
-    let columns = (action != Action::Eigh).then(|| Columns::of(problem, most_threads));
-    let column_threads = columns.as_ref().map_or(0, |columns| columns.parts * columns.lanes);
-    let threads = if rotates { most_threads } else { column_threads.clamp(64, most_threads).next_power_of_two() };
-    // A thread holds a row of a match, which in `Cf64` takes all of 128 registers.
-    let resident_blocks = if rotates && problem.words() == 4 { 1 } else { SQUAD_THREADS / threads };
-    let slots = gpu.multiprocessors * resident_blocks;
-    let share = (slots / items).max(1);
-
-    let mut wanted_blocks = column_threads.div_ceil(threads);
-    let mut shared_bytes = folder_bytes(threads, 1);
-    // Padding between the arrays of a workspace, and a word for each block.
-    let mut work_bytes = 256 + 4 * slots;
-    let mut blocking = vec![];
-    if let Some(columns) = columns {
-        work_bytes = columns.work_bytes.saturating_add(work_bytes);
-        blocking.extend([columns.lanes, columns.height]);
-    }
-    if rotates {
-        let matches = n.div_ceil(MATCH_COLUMNS);
-        let parts = (share / matches).clamp(1, n.div_ceil(TILE_ROWS));
-        wanted_blocks = wanted_blocks.max(matches * parts);
-        shared_bytes += 2 * MATCH_COLUMNS * (TILE_ROWS * dtype.bytes() + 16);
-        // B and V, each part's share of its match's couplings, and the values with their order.
-        let elements = 2 * n * n + if parts > 1 { matches * parts } else { 1 } * MATCH_COLUMNS * MATCH_COLUMNS;
-        work_bytes = elements.saturating_mul(dtype.bytes()).saturating_add(28 * n).saturating_add(work_bytes);
-        blocking.push(parts);
-    }
-
-    let (blocks, work_bytes) = (wanted_blocks.min(share), work_bytes.checked_next_multiple_of(ALIGNMENT)?);
-    let squads = items.min(slots / blocks);
-    let cooperative = blocks > 1;
-    let geometry = Geometry { blocks: squads * blocks, threads, shared_bytes, resident_blocks, cooperative };
-    let zeroed_bytes = if cooperative { squads * COUNTER_BYTES } else { 0 };
-    let blocking = [vec![threads, blocks, work_bytes], blocking].concat();
-    Some((
-        Grid { zeroed_bytes, ..Grid::new(geometry, blocking) },
-        work_bytes.checked_add(COUNTER_BYTES)?.checked_mul(squads)?,
-    ))
-}
-
-/// How a squad's QR spreads columns over its threads.
-struct Columns {
-    /// Threads that share a column, or a slice of a long one.
-    lanes: usize,
-    /// Entries that each of them holds.
-    height: usize,
-    /// Slices in all the columns of A or of Q, whichever has more.
-    parts: usize,
-    work_bytes: usize,
-}
-
-impl Columns {
-    fn of(problem: &Problem, most_lanes: usize) -> Self {
-        let &Problem { action, dtype, m, n, .. } = problem;
-        let tallest = COLUMN_REGISTERS / problem.words();
-        let lanes = m.div_ceil(tallest).next_power_of_two().clamp(8, most_lanes);
-        let height = m.div_ceil(lanes).min(tallest);
-        let slices = m.div_ceil(lanes * height);
-        let parts = slices * if matches!(action, Action::Qr { full: true, .. }) { m.max(n) } else { n };
-        // The matrix, an inner product for each part, and the reflectors; then the norms, scales and order.
-        let elements = m * n + parts + 3 * m.min(n);
-        let work_bytes = elements.saturating_mul(dtype.bytes()).saturating_add(n * (52 * slices + 8));
-        Self { lanes, height, parts, work_bytes }
-    }
 }
