@@ -147,7 +147,7 @@ pub struct Staging(Vec<[Mailbox; 2]>);
 
 impl Staging {
     const SLICE_BYTES: usize = 2 << 20;
-    const MOST_THREADS: usize = 8;
+    const MOST_THREADS: usize = 16;
 
     /// As [`Current::upload`].
     pub fn upload(&mut self, cuda: &Current, stream: Stream, to: u64, from: &[u8]) -> Result<(), CudaError> {
