@@ -214,9 +214,11 @@ def variants(case: Case, given: list[torch.Tensor]) -> Iterator[Callable[[], Var
             return Variant(label, made.step, answer, is_graph=True)
         return made
 
-    if n <= 2048:
+    # On a few large matrices, a batched inverse takes up to a second: 5 to 100 times as long as a matrix at a time.
+    is_hopeless = case.pipeline == "invdet" and n > 700 and batch <= 16
+    if n <= 2048 and not is_hopeless:
         yield lambda: variant("batched", 1, batched)
-    if case.pipeline == "invdet" and n <= 2048:
-        yield lambda: variant("batched-getrs", 1, batched_getrs)
+        if case.pipeline == "invdet":
+            yield lambda: variant("batched-getrs", 1, batched_getrs)
     if batch <= 128:
         yield lambda: variant("per-matrix", batch, looped())
