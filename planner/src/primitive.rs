@@ -144,6 +144,9 @@ pub enum Action {
     },
     /// `a[m, k]`, `b[k, n]` → `[m, n]`, of floats. `F16` is accumulated in `F32`.
     Product,
+    /// The `Product` of `bᴴ` and `b`, where `b[n, n]` is a lower triangle with its rows reversed. A back end may skip
+    /// the zeros, and mirror one half of the result.
+    Lauum,
     /// `a[m, n]` → `factors[m, n]`, `pivots[min(m, n)]`, `order[m]`, `diagonal[min(m, n)]`, `info`.
     ///
     /// `factors` and the 1-based swaps `pivots` are LAPACK's. Row `i` of L U is row `order[i]` of `a`, from 0.
@@ -165,6 +168,8 @@ pub enum Action {
         uplo: Uplo,
         /// Whether the diagonal is taken as 1, unread.
         unit: bool,
+        /// Whether `b` is square, and zero outside that triangle. So then is `x`, and a back end may skip the zeros.
+        triangular: bool,
     },
     /// `d[n]` → `log |Π d|` in `F64`, and `Π d / |Π d|` in double precision, whatever the range of the product.
     /// Both are NaN if an entry is not finite. Otherwise a zero entry gives −∞ and 0.
@@ -223,9 +228,14 @@ impl Action {
             (Self::Getrf { .. }, &[m, n], None) => {
                 vec![of(dtype, item), of(index, &[m.min(n)]), of(index, &[m]), of(dtype, &[m.min(n)]), info]
             }
+            (Self::Lauum, &[m, n], Some(b)) if m == n && b == item => vec![of(dtype, item)],
             (Self::Invert, &[m, n], None) if m == n => vec![of(dtype, item), of(dtype, &[n]), info],
             (Self::Potrf, &[m, n], None) if m == n => vec![of(dtype, item), info],
-            (Self::Solve { .. }, &[m, n], Some(b @ &[rows, _])) if m == n && n == rows => vec![of(dtype, b), info],
+            (Self::Solve { triangular, .. }, &[m, n], Some(b @ &[rows, k]))
+                if m == n && n == rows && (k == n || !triangular) =>
+            {
+                vec![of(dtype, b), info]
+            }
             (Self::LogProduct, _, None) => vec![of(Dtype::F64, &[]), of(dtype.double(), &[])],
             (Self::Svd, &[m, n], None) if m >= n => {
                 vec![of(dtype, item), of(dtype.real(), &[n]), of(dtype, &[n, n]), info]

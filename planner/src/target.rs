@@ -37,6 +37,11 @@ impl Gpu {
     /// The architectures that [`Self::typical`] knows.
     pub const KNOWN: [u32; 6] = [80, 86, 89, 90, 100, 120];
 
+    /// Whether its tensor cores are fast in double precision, as only those of the data-centre GPUs are.
+    pub(crate) fn has_fast_doubles(&self) -> bool {
+        matches!(self.architecture, 80 | 90 | 100)
+    }
+
     /// The largest common card of an architecture, for planning without one.
     pub fn typical(architecture: u32) -> Option<Self> {
         let (multiprocessors, shared_kib, resident_threads) = match architecture {

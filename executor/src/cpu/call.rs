@@ -24,12 +24,12 @@ pub fn routine(stage: &Stage, interleaved: bool) -> Option<Routine> {
     let wanted = |result: usize| stage.results[result].is_some();
     let job = match stage.action {
         Action::Copy | Action::Reduce { .. } | Action::Report(_) => return None,
-        Action::Product => Job::Product,
+        Action::Product | Action::Lauum => Job::Product,
         Action::Getrf { .. } => Job::Getrf,
         Action::Invert => Job::Invert,
         Action::Order => Job::Order,
         Action::Potrf => Job::Potrf,
-        Action::Solve { uplo, unit } => Job::Solve { lower: uplo == Uplo::Lower, unit },
+        Action::Solve { uplo, unit, .. } => Job::Solve { lower: uplo == Uplo::Lower, unit },
         Action::LogProduct => Job::LogProduct,
         Action::Svd => Job::Svd { vectors: wanted(0) || wanted(2) },
         Action::Eigh => Job::Eigh { vectors: wanted(1) },

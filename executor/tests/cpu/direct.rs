@@ -181,7 +181,7 @@ fn solves_read_only_their_triangle() {
             });
             let (stored, b) =
                 (a.map(|_, i, j, entry| if read(i, j) { entry } else { NAN }), Array::random(dtype, &[items, n, k]));
-            let [x, _] = perform(Action::Solve { uplo, unit }, &[&stored, &b]);
+            let [x, _] = perform(Action::Solve { uplo, unit, triangular: false }, &[&stored, &b]);
             a.times(&x).assert_close(&b, 20.0 * epsilon(dtype));
         }
     }
@@ -194,7 +194,7 @@ fn solve_failures() {
             [([0.0, 0.0, 1.0, 0.0], 1), ([1.0, 0.0, 1.0, 0.0], 2), ([0.0, 0.0, 1.0, f64::INFINITY], info::NOT_FINITE)]
         {
             let (a, b) = (with_odd_item(items, [1.0; 4], odd), Array::random(Dtype::F64, &[items, 2, 1]));
-            let [x, infos] = perform(Action::Solve { uplo: Uplo::Upper, unit: false }, &[&a, &b]);
+            let [x, infos] = perform(Action::Solve { uplo: Uplo::Upper, unit: false, triangular: false }, &[&a, &b]);
             assert_fails_alone(&x, &infos, code);
         }
     }

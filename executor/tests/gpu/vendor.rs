@@ -132,7 +132,7 @@ impl Branches {
     fn solve(&mut self, shape: [usize; 2], stored @ [a, x]: [Stored; 2], uplo: Uplo, unit: bool) {
         let (x, after) = self.copy(format!("solve {shape:?} {stored:?} {uplo:?} {unit}"), shape, x, Values::Random);
         let a = self.input([shape[0]; 2], a, Values::Dominant);
-        self.call(Action::Solve { uplo, unit }, &[a, x], &[Some(x), None], after);
+        self.call(Action::Solve { uplo, unit, triangular: false }, &[a, x], &[Some(x), None], after);
     }
 
     /// The first program runs the branches once, and the second too often to be unrolled.

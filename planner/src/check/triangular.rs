@@ -100,8 +100,13 @@ impl Builder<'_> {
     pub fn potri(&mut self, factor: &Operand, uplo: Option<Uplo>) -> Checked<Outcome> {
         let l = self.triangle(factor, uplo, None)?.lower();
         let (inverse, info) = self.inverse(&l)?;
-        let adjoint = self.graph.adjoint(inverse.value);
-        let [value] = self.factorize(Action::Product, &[adjoint, inverse.value]);
+        // Each sum then ends at the diagonal. Were that large term first, every later one would be rounded against it.
+        let shape = lengths(&inverse.axes);
+        let (mut index, rows) = (Affine::identity(&shape), shape.len() - 2);
+        index[rows] = Affine::constant(l.n.length as i64 - 1).plus(-1, &index[rows]);
+        let reversed = self.graph.view(inverse.value, &shape, index);
+        let adjoint = self.graph.adjoint(reversed);
+        let [value] = self.factorize(Action::Lauum, &[adjoint, reversed]);
         Ok(self.solved(&l, Array { value, ..inverse }, info, &l.batch))
     }
 
@@ -212,6 +217,7 @@ impl Builder<'_> {
     /// Solves with each triangle in turn, over a batch. The `info` is that of the first.
     pub fn substitute(&mut self, triangles: &[Triangle], b: Value, batch: &[Axis]) -> (Value, Value) {
         let (dtype, batch) = (self.graph.dtype(b), lengths(batch));
+        let mut triangular = b == self.identity(dtype, &[triangles[0].n.length; 2]);
         let over_batch = |this: &mut Self, x: Value| {
             let shape = this.graph.shape(x);
             let shape = [&batch, &shape[shape.len() - 2..]].concat();
@@ -224,7 +230,9 @@ impl Builder<'_> {
             let a = self.graph.cast(a, dtype);
             let a = if triangle.transposed { self.graph.transpose(a) } else { a };
             let a = over_batch(self, a);
-            let [solved, info] = self.factorize(Action::Solve { uplo: triangle.side(), unit: triangle.unit }, &[a, x]);
+            triangular &= triangle.side() == triangles[0].side();
+            let action = Action::Solve { uplo: triangle.side(), unit: triangle.unit, triangular };
+            let [solved, info] = self.factorize(action, &[a, x]);
             x = solved;
             infos.push(info);
         }

@@ -83,7 +83,7 @@ fn flops(stage: &Stage) -> f64 {
         Action::Product => complex_factor * 2.0 * m * n * columns,
         Action::Getrf { .. } => complex_factor * elimination,
         Action::Invert => complex_factor * 2.0 * n.powi(3),
-        Action::Potrf => complex_factor * n.powi(3) / 3.0,
+        Action::Potrf | Action::Lauum | Action::Solve { triangular: true, .. } => complex_factor * n.powi(3) / 3.0,
         Action::Solve { .. } => complex_factor * n * n * columns,
         // Twice an elimination to factor, and as much again to form Q.
         Action::Qr { .. } => complex_factor * 4.0 * elimination,

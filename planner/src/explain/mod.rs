@@ -112,6 +112,7 @@ fn action_name(action: Action) -> &'static str {
         Action::Reduce { fold: Fold::Max, .. } => "max",
         Action::Reduce { fold: Fold::Min, .. } => "min",
         Action::Product => "product",
+        Action::Lauum => "lauum",
         Action::Getrf { .. } => "getrf",
         Action::Invert => "invert",
         Action::Order => "order",

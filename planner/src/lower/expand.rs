@@ -16,6 +16,14 @@ pub fn expand(graph: &Graph, target: &Target, options: &Options) -> Graph {
     let expanded = graph.rebuild(graph.roots(), |graph, _, node| {
         let Op::Act(action) = node.op else { return None };
         match action {
+            // Only the tiled product uses its structure.
+            Action::Lauum => {
+                let plain = Node { op: Op::Act(Action::Product), ..node.clone() };
+                let is_plain = *target == Target::Cpu
+                    || Problem::stays_on_chip(graph, &plain, target, false)
+                    || Problem::goes_to_vendor(graph, node, target, options);
+                is_plain.then(|| graph.values(plain))
+            }
             _ if !Problem::goes_to_vendor(graph, node, target, options) => None,
             Action::Getrf { .. } => Some(getrf(graph, node)),
             Action::Potrf => Some(potrf(graph, node.operands[0])),

@@ -81,8 +81,7 @@ fn copy_operands(kernel: &mut Kernel, stage: &mut Stage) {
     let problem = Problem::of_stage(stage, kernel.items());
     for operand in &mut stage.operands {
         let in_memory = operand.loads().any(|(place, _)| place.buffer().is_some());
-        let is_costly = stage.action == Action::Product && operand.terms.len() > 3;
-        if is_costly || (in_memory && problem.stages_operand()) {
+        if (stage.action == Action::Product && is_costly(operand)) || (in_memory && problem.stages_operand()) {
             let copies = kernel
                 .stages
                 .iter()
@@ -96,6 +95,11 @@ fn copy_operands(kernel: &mut Kernel, stage: &mut Stage) {
             *operand = tile_formula(kernel, tile);
         }
     }
+}
+
+/// Whether a factor is better stored, since a product reads each of its elements many times.
+pub fn is_costly(factor: &Formula) -> bool {
+    factor.terms.len() > 3
 }
 
 pub fn new_tile(kernel: &mut Kernel, ty: Type) -> Place {

@@ -164,15 +164,21 @@ impl List<'_> {
 
     fn action(&mut self, id: NodeId, action: Action) -> Result<(), ScheduleError> {
         let node = self.graph.node(id);
+        let is_output = self.homes.contains_key(&Value { node: id, result: 0 });
         let alone = match self.target {
-            target if Problem::stays_on_chip(self.graph, node, target) => None,
+            target if Problem::stays_on_chip(self.graph, node, target, is_output) => None,
             Target::Cpu => Some((Engine::Host, None)),
             Target::Cuda(gpu) => match Problem::of(action, self.graph, &node.operands).grid(gpu, self.options) {
                 Some((grid, bytes)) => Some((Engine::Grid(grid), self.scratch(id, bytes))),
                 None => return self.vendor_call(id, action, gpu),
             },
         };
-        let operands = node.operands.iter().map(|&operand| self.formula(operand)).collect();
+        let is_tiled = action == Action::Product && matches!(alone, Some((Engine::Grid(_), _)));
+        let operand = |&x: &Value| match self.formula(x) {
+            formula if is_tiled && staging::is_costly(&formula) => self.readable(id, x, Layout::row_major, |_| true),
+            formula => formula,
+        };
+        let operands = node.operands.iter().map(operand).collect();
         let blocked = alone.as_ref().is_some_and(|(engine, _)| engine.is_blocked());
         let result = |result| {
             let value = Value { node: id, result };

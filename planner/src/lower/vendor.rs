@@ -89,7 +89,7 @@ impl List<'_> {
 
     /// An operand where it lies, if a library can read it there and it `suits`. Otherwise a copy in `layout`, with
     /// one matrix if every item shares it.
-    fn readable(&mut self, id: NodeId, x: Value, layout: Dense, suits: impl Fn(Matrices) -> bool) -> Formula {
+    pub fn readable(&mut self, id: NodeId, x: Value, layout: Dense, suits: impl Fn(Matrices) -> bool) -> Formula {
         let mut formula = self.formula(x);
         let shape = formula.shape.clone();
         let (batch, matrix) = shape.split_at(shape.len() - 2);

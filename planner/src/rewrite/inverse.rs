@@ -43,7 +43,8 @@ fn by_solves(graph: &mut Graph, factors: Value, order: Value) -> Value {
     let (source, column) = (graph.spread(order, &ty.shape, 0), graph.iota(&ty.shape, ty.shape.len() - 1));
     let permutation = graph.map(Function::Equal, &[source, column]);
     let permutation = graph.cast(permutation, ty.dtype);
-    let [half, _] = graph.act(Action::Solve { uplo: Uplo::Lower, unit: true }, &[factors, permutation]);
-    let [inverse, _] = graph.act(Action::Solve { uplo: Uplo::Upper, unit: false }, &[factors, half]);
+    let [half, _] =
+        graph.act(Action::Solve { uplo: Uplo::Lower, unit: true, triangular: false }, &[factors, permutation]);
+    let [inverse, _] = graph.act(Action::Solve { uplo: Uplo::Upper, unit: false, triangular: false }, &[factors, half]);
     inverse
 }

@@ -19,7 +19,7 @@ on_machines! {
     solves: busy = BusyEmulator;
 }
 
-fn schedule_for(plan: &Plan, architecture: u32, blocked: Option<bool>) -> planner::Verified {
+pub fn schedule_for(plan: &Plan, architecture: u32, blocked: Option<bool>) -> planner::Verified {
     let (target, options) =
         (Target::Cuda(Gpu::typical(architecture).unwrap()), Options { blocked, ..Options::default() });
     planner::schedule(&plan.model().unwrap(), &target, &options).unwrap()

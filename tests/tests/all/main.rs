@@ -4,6 +4,7 @@ mod blocked;
 mod expressions;
 mod fusion;
 mod hostile;
+mod products;
 mod random;
 mod routines;
 mod spectral;

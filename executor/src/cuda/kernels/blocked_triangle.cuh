@@ -108,7 +108,8 @@ DEVICE void potrf_blocked(i64 items, char* shared, char* scratch, A a, L result,
 }
 
 // A band holds 16 right-hand sides as its rows. An upper triangle is a lower one with its rows and columns reversed.
-template <class T, int N, int K, bool UPPER, bool UNIT, i64 RECORD_BYTES, class A, class B, class X, class Info>
+// If the right-hand sides are TRIANGULAR, so is the solution, and each strip begins below its tiles of zeros.
+template <class T, int N, int K, bool UPPER, bool UNIT, i64 RECORD_BYTES, bool TRIANGULAR, class A, class B, class X, class Info>
 DEVICE void solve_blocked(i64 items, char* shared, char* scratch, A a, B b, X x, Info info) {
   constexpr int SIDE = TILE<T>, TILES = ceil_div(N, SIDE), STRIPS = ceil_div(K, SIDE);
   struct Record { Progress strips[STRIPS]; };
@@ -126,17 +127,22 @@ DEVICE void solve_blocked(i64 items, char* shared, char* scratch, A a, B b, X x,
       return by_pairs([=](int side, int i) -> T { return has(start + i, side) ? from(item, flip(start + i), first + side) : T{}; });
     };
 
+    const int begin = !TRIANGULAR ? 0 : SIDE * (UPPER ? greatest(N / SIDE - 1 - strip, 0) : strip);
+    if (top < begin) return;
+    // A strip's first tile looks for a failure, and passes its NaN on to the rest.
     int code = 0;
-    if constexpr (!UNIT) {
+    if (!UNIT && top == begin) {
       code = first_failure<N>(Team<32>{int(threadIdx.x % 32)}, [&](int k) { return classify_pivot(k, a(item, k, k), reciprocal(a(item, k, k))); });
     }
-    if constexpr (is_used<Info>) if (top == 0 && strip == 0 && threadIdx.x == 0) info(item) = code;
+    if constexpr (is_used<Info>) if (top == begin && strip == 0 && threadIdx.x == 0) info(item) = code;
+    if (const int side = threadIdx.x % 16; top == begin && has(0, side))
+      for (int i = threadIdx.x / 16 % 2; i < begin; i += 2) x(item, flip(i), first + side) = code ? not_a_number<T>() : T{};
 
     Band<T> band;
     band.load(sides(b, top));
     unsigned seen = 0;
-    ROLLED for (int left = 0; left < top; left += SIDE) {
-      solved.await(left / SIDE + 1, solved, 0, seen);
+    ROLLED for (int left = begin; left < top; left += SIDE) {
+      solved.await((left - begin) / SIDE + 1, solved, 0, seen);
       fill(tile, by_pairs([&](int i, int j) -> T { return has_row(top + i) ? a(item, flip(top + i), flip(left + j)) : T{}; }));
       PlainBand<T> known;
       known.load(sides(x, left));

@@ -15,7 +15,23 @@ pub fn body(context: &Context, grid: &Grid) -> String {
     let scratch =
         context.launch.scratch.map_or("nullptr".into(), |scratch| format!("(char*){}", context.pointer(scratch)));
     let first = format!("{}, dynamic_shared(), {scratch}", context.launch.kernel.items());
-    format!("  {}\n", routine::call(context, stage, true, &grid.blocking, &first))
+    let blocking = [grid.blocking.clone(), hints(context, stage)].concat();
+    format!("  {}\n", routine::call(context, stage, true, &blocking, &first))
+}
+
+/// The last template arguments, which say how the operands lie and where they have zeros.
+fn hints(context: &Context, stage: &Stage) -> Vec<usize> {
+    let (batch, buffers) = (&context.launch.kernel.batch, &context.schedule.buffers);
+    let lies_along = |operand: usize, axis: usize| {
+        let order = stage.operands[operand].memory_order(batch, buffers).unwrap_or_default();
+        order.into_iter().rfind(|&moving| moving >= batch.len()) == Some(batch.len() + axis)
+    };
+    let hints = match stage.action {
+        Action::Product | Action::Lauum => vec![lies_along(0, 1), lies_along(1, 0), stage.action == Action::Lauum],
+        Action::Solve { triangular, .. } if context.launch.engine.is_blocked() => vec![triangular],
+        _ => vec![],
+    };
+    hints.into_iter().map(usize::from).collect()
 }
 
 /// A block copies one box, apart from what overhangs the array.

@@ -10,6 +10,7 @@ use super::{Context, c_type};
 /// The headers that an action needs beyond the prelude, in order.
 pub fn headers(action: Action, engine: &Engine) -> &'static [&'static str] {
     const BAND: &str = include_str!("../kernels/band.cuh");
+    const PATCH: &str = include_str!("../kernels/patch.cuh");
     const TASKS: &str = include_str!("../kernels/tasks.cuh");
     const SOLVE: &str = include_str!("../kernels/solve.cuh");
     const SPECTRAL: &str = include_str!("../kernels/spectral.cuh");
@@ -20,7 +21,8 @@ pub fn headers(action: Action, engine: &Engine) -> &'static [&'static str] {
         }
         _ if engine.is_blocked() => &[BAND, TASKS, include_str!("../kernels/blocked_triangle.cuh")],
         Action::Copy => &[include_str!("../kernels/transpose.cuh")],
-        Action::Product => &[include_str!("../kernels/product.cuh")],
+        Action::Product if matches!(engine, Engine::Teams(_)) => &[include_str!("../kernels/product.cuh")],
+        Action::Product | Action::Lauum => &[PATCH, include_str!("../kernels/product_grid.cuh")],
         Action::Getrf { .. } | Action::Invert => &[include_str!("../kernels/lu.cuh")],
         Action::Order => &[include_str!("../kernels/order.cuh")],
         Action::Potrf => &[include_str!("../kernels/potrf.cuh")],
@@ -56,12 +58,12 @@ fn function(stage: &Stage) -> (&'static str, String) {
     let last = |operand: usize| stage.operands[operand].shape.last().copied().unwrap_or(1);
     let (m, n, k) = (stage.operands[0].shape[0], last(0), last(stage.operands.len() - 1));
     match stage.action {
-        Action::Product => ("product", format!("{m}, {n}, {k}")),
+        Action::Product | Action::Lauum => ("product", format!("{m}, {n}, {k}")),
         Action::Getrf { exact } => ("getrf", format!("{m}, {n}, {exact}")),
         Action::Invert => ("invert", format!("{n}")),
         Action::Order => ("order_rows", format!("{n}")),
         Action::Potrf => ("potrf", format!("{n}")),
-        Action::Solve { uplo, unit } => ("solve", format!("{n}, {k}, {}, {unit}", uplo == Uplo::Upper)),
+        Action::Solve { uplo, unit, .. } => ("solve", format!("{n}, {k}, {}, {unit}", uplo == Uplo::Upper)),
         Action::LogProduct => ("log_product", format!("{n}")),
         Action::Svd => ("svd", format!("{m}, {n}")),
         Action::Eigh => ("eigh", format!("{n}")),

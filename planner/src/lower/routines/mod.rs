@@ -2,13 +2,14 @@
 
 mod blocked;
 mod dense;
+mod product;
 mod spectral;
 mod squads;
 
 use super::stored::under_views;
 use crate::graph::{Graph, Node, Op, Value};
 use crate::schedule::{Grid, Stage};
-use crate::{Action, Dtype, Gpu, Options, Target, TeamChoice, Type, count};
+use crate::{Action, Affine, Dtype, Gpu, Options, Target, TeamChoice, Type, Variable, count};
 
 /// What counts as on chip for a CPU: a share of a core's second-level cache.
 pub const HOST_TILE_BYTES: usize = 512 << 10;
@@ -22,6 +23,8 @@ pub struct Problem {
     pub n: usize,
     pub k: usize,
     pub items: usize,
+    /// Whether an operand is known to be broadcast over the whole batch.
+    pub shares_operand: bool,
 }
 
 /// How a routine uses a team.
@@ -44,8 +47,12 @@ pub fn register_limit(threads: usize) -> usize {
 impl Problem {
     pub fn of(action: Action, graph: &Graph, operands: &[Value]) -> Self {
         let first = graph.ty(operands[0]);
-        let items = count(&first.shape[..first.shape.len() - action.item_rank()]);
-        Self::new(action, first, operands.get(1).map(|&second| graph.shape(second)), items)
+        let batch = &first.shape[..first.shape.len() - action.item_rank()];
+        let is_within_item = |index: &Affine| index.parts.iter().all(|part| part.0 >= Variable::Axis(batch.len()));
+        let is_shared =
+            |x: &Value| matches!(&graph.node(x.node).op, Op::Index(index) if index.iter().all(is_within_item));
+        let problem = Self::new(action, first, operands.get(1).map(|&second| graph.shape(second)), count(batch));
+        Self { shares_operand: operands.iter().any(is_shared), ..problem }
     }
 
     pub fn of_stage(stage: &Stage, items: usize) -> Self {
@@ -55,7 +62,15 @@ impl Problem {
     fn new(action: Action, first: &Type, second: Option<&[usize]>, items: usize) -> Self {
         let mut item = first.shape.iter().rev().take(action.item_rank()).copied();
         let (n, m) = (item.next().unwrap_or(1), item.next().unwrap_or(1));
-        Self { action, dtype: first.dtype, m, n, k: second.and_then(<[_]>::last).copied().unwrap_or(0), items }
+        Self {
+            action,
+            dtype: first.dtype,
+            m,
+            n,
+            k: second.and_then(<[_]>::last).copied().unwrap_or(0),
+            items,
+            shares_operand: false,
+        }
     }
 
     /// Registers that one element takes.
@@ -64,19 +79,21 @@ impl Problem {
     }
 
     /// Whether a node is computed as a stage that can share a kernel.
-    pub fn stays_on_chip(graph: &Graph, node: &Node, target: &Target) -> bool {
+    pub fn stays_on_chip(graph: &Graph, node: &Node, target: &Target, is_output: bool) -> bool {
         let Op::Act(action) = node.op else { return true };
         let problem = Self::of(action, graph, &node.operands);
         let is_supplied = |x: &Value| matches!(graph.node(under_views(graph, x.node)).op, Op::Read(_));
         let supplied = node.operands.iter().take(if action == Action::Product { 2 } else { 1 }).all(is_supplied);
-        let alone = *target != Target::Cpu && supplied && dense::is_better_alone(&problem);
+        let is_better =
+            |gpu| dense::is_better_alone(&problem) || (is_output && product::is_better_alone(&problem, gpu));
+        let alone = matches!(target, Target::Cuda(gpu) if supplied && is_better(gpu));
         !action.is_routine() || (problem.fits_on_chip(target) && !alone)
     }
 
     /// Whether a node is left to cuBLAS or cuSOLVER.
     pub fn goes_to_vendor(graph: &Graph, node: &Node, target: &Target, options: &Options) -> bool {
         let (&Op::Act(action), Target::Cuda(gpu)) = (&node.op, target) else { return false };
-        !Self::stays_on_chip(graph, node, target)
+        !Self::stays_on_chip(graph, node, target, false)
             && Self::of(action, graph, &node.operands).grid(gpu, options).is_none()
     }
 
@@ -136,7 +153,7 @@ impl Problem {
     /// Our kernel for an item too large for a team, with its bytes of scratch. `None` leaves it to the vendor.
     pub fn grid(&self, gpu: &Gpu, options: &Options) -> Option<(Grid, usize)> {
         let other = || if self.is_spectral() { squads::grid(self, gpu) } else { dense::grid(self, gpu) };
-        blocked::grid(self, gpu, options).or_else(other)
+        blocked::grid(self, gpu, options).or_else(|| product::grid(self, gpu, options)).or_else(other)
     }
 
     /// Whether that kernel is a blocked one.
