@@ -241,7 +241,7 @@ fn long_columns(machine: Machine) {
 /// It goes through QR, and the square factor is on chip in the first case and not in the second.
 fn tall_svd(machine: Machine) {
     case(machine, Dtype::Cf64, 4200, 3).on(&[GAUSSIAN, "g * (j == 1)"]).svd(false);
-    case(machine, Dtype::F32, 70, 90).svd(true);
+    case(machine, Dtype::F32, 70, 90).on(&[GAUSSIAN, "g * (i % 2)", "0 * g"]).svd(true);
 }
 
 /// The first is too tall for a strip to fit in shared memory.
