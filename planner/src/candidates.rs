@@ -20,6 +20,7 @@ pub fn candidates(schedule: &Schedule, given: &Options) -> Vec<(String, Options)
             found.push((name.into(), Options { blocked: Some(blocked), ..given.clone() }));
         }
     }
+    found.push(("tiles".into(), Options { strips: false, ..given.clone() }));
     found.push(("unfused".into(), Options { fuse: false, ..given.clone() }));
     found
 }

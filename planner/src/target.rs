@@ -74,6 +74,8 @@ pub struct Options {
     /// Whether matrices too large for a team get Laplan's blocked kernels, where there is one, or the vendor's calls.
     /// `None` leaves it to the rule.
     pub blocked: Option<bool>,
+    /// Whether a blocked LU or inverse may keep whole columns in registers. If not, it works by tiles.
+    pub strips: bool,
 }
 
 /// A team of threads for one item.
@@ -87,6 +89,6 @@ pub struct TeamChoice {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { rewrite: true, fuse: true, reuse: true, memory: None, team: None, blocked: None }
+        Self { rewrite: true, fuse: true, reuse: true, memory: None, team: None, blocked: None, strips: true }
     }
 }

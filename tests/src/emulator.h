@@ -23,10 +23,10 @@ using Word = unsigned long long;
 constexpr unsigned STACK_BYTES = 1 << 16, GUARD_BYTES = 256;
 
 // Threads leave their words in alternate halves, so one meeting is enough to exchange them.
-struct Barrier { unsigned waiting, round; Word words[2][32]; bool any[2]; };
-struct Block { Barrier all, warps[32]; char* shared; };
-struct Copy { void* to; const void* from; size_t bytes; Copy* next; };
-struct Fiber { jmp_buf place; char* stack; Copy* copies; bool started, done; };
+struct Meeting { unsigned waiting, round; Word words[2][32]; bool any[2]; };
+struct Block { Meeting all, warps[32]; char* shared; Meeting numbered[16]; };
+struct Copy { void* to; const void* from; size_t bytes; unsigned group; Copy* next; };
+struct Fiber { jmp_buf place; char* stack; Copy* copies; unsigned groups; bool started, done; };
 
 static jmp_buf scheduler;
 static Block* block;
@@ -37,19 +37,19 @@ static bool progressed;
 
 static void yield() { if (!_setjmp(fiber->place)) _longjmp(scheduler, 1); }
 
-static unsigned meet(Barrier& barrier, unsigned threads, Word word) {
+static unsigned meet(Meeting& barrier, unsigned threads, Word word, bool waits = true) {
   const unsigned round = barrier.round, half = round % 2;
   barrier.any[half] = (barrier.waiting && barrier.any[half]) || word;
   barrier.words[half][threadIdx.x % 32] = word;
   progressed = true;
   if (++barrier.waiting == threads) barrier.waiting = 0, ++barrier.round;
-  do yield(); while (barrier.round == round);
+  do yield(); while (waits && barrier.round == round);
   progressed = true;
   return half;
 }
 
 static const Word* gather(Word word) {
-  Barrier& warp = block->warps[threadIdx.x / 32];
+  Meeting& warp = block->warps[threadIdx.x / 32];
   return warp.words[meet(warp, 32, word)];
 }
 
@@ -84,7 +84,7 @@ extern "C" int launch(void (*body)(void**), void** arguments, unsigned blocks, u
   for (unsigned first = 0; first < blocks && !fault; first += together) {
     memset(shared, 0xff, together * span);
     for (unsigned b = 0; b < together; ++b) running[b] = {{}, {}, shared + b * span};
-    for (size_t f = 0; f < count; ++f) fibers[f].stack = stacks + f * STACK_BYTES, fibers[f].copies = nullptr, fibers[f].started = fibers[f].done = false;
+    for (size_t f = 0; f < count; ++f) fibers[f].stack = stacks + f * STACK_BYTES, fibers[f].copies = nullptr, fibers[f].groups = 0, fibers[f].started = fibers[f].done = false;
     for (bool finished = false; !finished && !fault;) {
       finished = true, progressed = false;
       for (size_t turn = 0; turn < count; ++turn) {
@@ -155,22 +155,33 @@ static float rsqrtf(float x) { return 1 / sqrt(x); }
 // As in the kernels' platform.cuh.
 static char* dynamic_shared() { return emulator::block->shared; }
 // A copy happens as late as it may, which shows a missing wait.
-template <class T> static void start_copy(T& to, const T& from) {
-  emulator::fiber->copies = new emulator::Copy{&to, &from, sizeof(T), emulator::fiber->copies};
+template <bool CACHED = true, class T> static void start_copy(T& to, const T& from) {
+  emulator::fiber->copies = new emulator::Copy{&to, &from, sizeof(T), emulator::fiber->groups, emulator::fiber->copies};
 }
-static void finish_copies() {
-  while (emulator::Copy* const copy = emulator::fiber->copies) {
+static void close_copies() { ++emulator::fiber->groups; }
+template <int LATEST> static void finish_closed_copies() {
+  emulator::Copy** link = &emulator::fiber->copies;
+  while (*link && (*link)->group + LATEST >= emulator::fiber->groups) link = &(*link)->next;
+  while (emulator::Copy* const copy = *link) {
     memcpy(copy->to, copy->from, copy->bytes);
-    emulator::fiber->copies = copy->next;
+    *link = copy->next;
     delete copy;
   }
 }
+static void finish_copies() { close_copies(), finish_closed_copies<0>(); }
 static double estimate_reciprocal(double x) { return __hiloint2double(__double2hiint(1 / x), 0); }
 static float estimate_reciprocal(float x) { return 1 / x; }
+static double estimate_reciprocal_root(double x) { return __hiloint2double(__double2hiint(1 / sqrt(x)), 0); }
 static void let_others_run() { emulator::yield(); }
 template <class R> static void store_together(R* place, R x, R y) { place[0] = x, place[1] = y; }
+struct Barrier { int number, warps; };
+static void open_barrier(Barrier barrier) { emulator::meet(emulator::block->numbered[barrier.number], 32 * barrier.warps, 0, false); }
+static void pass_barrier(Barrier barrier) { emulator::meet(emulator::block->numbered[barrier.number], 32 * barrier.warps, 0); }
 static void fence() {}
+static unsigned load_acquire(const unsigned& word) { return word; }
 static int opaque(int x) { return x; }
+static double opaque(double x) { return x; }
+static float opaque(float x) { return x; }
 static void multiply_add_16x8x8(double (&c)[4], const double (&a)[4], const double (&b)[2]) {
   const double own[6] = {a[0], a[1], a[2], a[3], b[0], b[1]};
   const double* const* const lanes = (const double* const*)emulator::gather(emulator::Word(own));

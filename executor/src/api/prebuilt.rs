@@ -22,7 +22,7 @@ use crate::{Array, Error, Plan, Replacement, Source};
 pub(super) const MAGIC: &[u8] = b"\x89LAPLAN\n";
 
 /// Goes up whenever the encoding of [`Contents`], or of a type in it, changes.
-const FORMAT: u32 = 2;
+const FORMAT: u32 = 3;
 
 pub(super) const RELEASE: &str = env!("CARGO_PKG_VERSION");
 

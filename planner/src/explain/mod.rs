@@ -99,7 +99,7 @@ fn engine_name(engine: &Engine) -> &'static str {
     match engine {
         Engine::Host => "host",
         Engine::Teams(_) => "teams",
-        Engine::Grid(grid) if grid.blocked => "blocked",
+        Engine::Grid(grid) if grid.blocked.is_some() => "blocked",
         Engine::Grid(_) => "grid",
         Engine::Vendor(_) => "vendor",
     }

@@ -20,7 +20,7 @@ pub enum Engine {
 impl Engine {
     /// Whether it is a [`Grid`] that is `blocked`.
     pub fn is_blocked(&self) -> bool {
-        matches!(self, Self::Grid(grid) if grid.blocked)
+        matches!(self, Self::Grid(grid) if grid.blocked.is_some())
     }
 
     /// How a generated kernel is launched.
@@ -112,9 +112,18 @@ pub struct Grid {
     pub blocking: Vec<usize>,
     /// How many of the first bytes of the launch's scratch are set to zero before the kernel starts.
     pub zeroed_bytes: usize,
-    /// Whether it is the action's blocked kernel. That works in its first result, which must be there, dense and
+    /// Which of the action's blocked kernels it is, if any. That works in its first result, which must be there, dense and
     /// row-major, and aligned to [`Self::BLOCKED_ALIGNMENT`] if its rows are.
-    pub blocked: bool,
+    pub blocked: Option<Blocked>,
+}
+
+/// What a task of a blocked kernel works on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Blocked {
+    /// Square tiles.
+    Tiles,
+    /// Whole columns, which stay in a block's registers. Only for LU and inverses.
+    Strips,
 }
 
 impl Grid {
@@ -123,7 +132,7 @@ impl Grid {
 
     /// A grid that needs nothing zeroed.
     pub fn new(geometry: Geometry, blocking: Vec<usize>) -> Self {
-        Self { geometry, blocking, zeroed_bytes: 0, blocked: false }
+        Self { geometry, blocking, zeroed_bytes: 0, blocked: None }
     }
 }
 

@@ -32,7 +32,7 @@ pub fn check(schedule: &Schedule, launch: &Launch) -> Checked {
             require!(grid.zeroed_bytes <= scratch, "it zeroes more scratch than it has");
             let first = kernel.stages[0].results.first().and_then(|place| place.as_ref()?.buffer());
             let dense = first.is_some_and(|id| lies_as(&schedule.buffers[id.0], Layout::row_major));
-            require!(dense || !grid.blocked, "a blocked kernel has no row-major result to work in");
+            require!(dense || grid.blocked.is_none(), "a blocked kernel has no row-major result to work in");
             geometry(gpu, grid.geometry)
         }
         (Target::Cuda(_), Engine::Vendor(vendor)) => call(&schedule.buffers, launch, vendor),

@@ -2,13 +2,17 @@
 
 use executor::Plan;
 use executor::cuda::{resources, source::generate};
-use planner::schedule::{Engine, Grid, Schedule};
+use planner::schedule::Blocked::{Strips, Tiles};
+use planner::schedule::{Blocked, Engine, Grid, Schedule};
 use planner::{Dtype, Gpu, Options, Target};
 use tests::{FLOATS, Machine, example, on_machines, plan};
 
 use crate::routines::{GENERAL, every_solve, failing, three_pipelines, with_steps};
 
 on_machines! {
+    hurried_strips: emulated = Emulator;
+    crowded_strips: busy = BusyEmulator;
+    staggered_items: small = SmallEmulator;
     edges_of_tiles: busy = BusyEmulator;
     strips_in_chunks: emulated = Emulator;
     panels_in_parts: busy = BusyEmulator;
@@ -28,15 +32,21 @@ pub fn schedule_for(plan: &Plan, architecture: u32, blocked: Option<bool>) -> pl
 fn blocked_grids(schedule: &Schedule) -> Vec<&Grid> {
     let engines = schedule.programs[0].launches.iter().map(|launch| &launch.engine);
     engines
-        .filter_map(|engine| if let Engine::Grid(grid) = engine { grid.blocked.then_some(grid) } else { None })
+        .filter_map(|engine| if let Engine::Grid(grid) = engine { grid.blocked.and(Some(grid)) } else { None })
         .collect()
 }
 
-/// Compares with the CPU a plan that must have this many blocked launches.
-fn check(machine: Machine, text: &str, dtype: Dtype, sizes: &[(&str, usize)], launches: usize, epsilons: f64) {
-    let (plan, options) = (plan(text, dtype, sizes), Options { blocked: Some(true), ..Options::default() });
-    let context = format!("{dtype}, {sizes:?}");
-    assert_eq!(blocked_grids(&machine.schedule(&plan, &options)).len(), launches, "{context}");
+fn options(kind: Blocked) -> Options {
+    Options { blocked: Some(true), strips: kind == Blocked::Strips, ..Options::default() }
+}
+
+/// Compares with the CPU a plan that must have these blocked launches, in any order.
+fn check(machine: Machine, text: &str, dtype: Dtype, sizes: &[(&str, usize)], kinds: &[Blocked], epsilons: f64) {
+    let (plan, options, context) = (plan(text, dtype, sizes), options(kinds[0]), format!("{dtype}, {sizes:?}"));
+    let mut found: Vec<_> =
+        blocked_grids(&machine.schedule(&plan, &options)).iter().flat_map(|grid| grid.blocked).collect();
+    found.sort_by_key(|&kind| kind == Tiles);
+    assert_eq!(found, kinds, "{context}");
     machine.check(&plan, &options, epsilons, &context);
 }
 
@@ -44,56 +54,80 @@ fn factors_of(a: &str) -> String {
     with_steps(&format!(r#""lu": Getrf(a: "{a}")"#), r#""lu.factors", "lu.pivots", "lu.info""#)
 }
 
+fn hurried_strips(machine: Machine) {
+    check(machine, &example("invdet"), Dtype::F64, &[("n", 201), ("batch", 1)], &[Strips], 1e5);
+    check(machine, &factors_of("a"), Dtype::Cf64, &[("n", 129), ("batch", 2)], &[Strips], 1e4);
+}
+
+fn crowded_strips(machine: Machine) {
+    for (dtype, n) in [(Dtype::F64, 256), (Dtype::F32, 289), (Dtype::Cf32, 258), (Dtype::Cf64, 191)] {
+        let sizes = [("n", n), ("batch", 2)];
+        check(machine, &three_pipelines(GENERAL, "p"), dtype, &sizes, &[Strips, Strips, Tiles], 1e3);
+    }
+}
+
+/// The last group of items is not full.
+fn staggered_items(machine: Machine) {
+    let sizes = [("n", 176), ("batch", 21)];
+    check(machine, &three_pipelines(GENERAL, "p"), Dtype::Cf64, &sizes, &[Strips, Strips, Tiles], 1e3);
+}
+
 fn edges_of_tiles(machine: Machine) {
     for (dtype, n) in [(Dtype::F64, 256), (Dtype::F32, 351), (Dtype::Cf32, 258), (Dtype::Cf64, 191)] {
-        check(machine, &three_pipelines(GENERAL, "p"), dtype, &[("n", n), ("batch", 2)], 3, 1e3);
+        check(machine, &three_pipelines(GENERAL, "p"), dtype, &[("n", n), ("batch", 2)], &[Tiles; 3], 1e3);
     }
 }
 
 fn strips_in_chunks(machine: Machine) {
-    check(machine, &example("invdet"), Dtype::F64, &[("n", 200), ("batch", 1)], 1, 1e5);
-    check(machine, &factors_of("a"), Dtype::Cf64, &[("n", 129), ("batch", 2)], 1, 1e4);
+    check(machine, &example("invdet"), Dtype::F64, &[("n", 200), ("batch", 1)], &[Tiles], 1e5);
+    check(machine, &factors_of("a"), Dtype::Cf64, &[("n", 129), ("batch", 2)], &[Tiles], 1e4);
 }
 
 fn panels_in_parts(machine: Machine) {
     for n in [384, 385] {
-        check(machine, &factors_of("a"), Dtype::F64, &[("n", n), ("batch", 1)], 1, 1e5);
+        check(machine, &factors_of("a"), Dtype::F64, &[("n", n), ("batch", 1)], &[Tiles], 1e5);
     }
-    check(machine, &example("invdet"), Dtype::F64, &[("n", 386), ("batch", 1)], 1, 1e5);
+    check(machine, &example("invdet"), Dtype::F64, &[("n", 386), ("batch", 1)], &[Tiles], 1e5);
 }
 
 fn whole_strips_in_stages(machine: Machine) {
     for n in [512, 513] {
-        check(machine, &example("invdet"), Dtype::F64, &[("n", n), ("batch", 1)], 1, 1e5);
+        check(machine, &example("invdet"), Dtype::F64, &[("n", n), ("batch", 1)], &[Tiles], 1e5);
     }
-    check(machine, &factors_of("a"), Dtype::F64, &[("n", 513), ("batch", 2)], 1, 1e5);
+    check(machine, &factors_of("a"), Dtype::F64, &[("n", 513), ("batch", 2)], &[Tiles], 1e5);
 }
 
 fn chunks_in_stages(machine: Machine) {
-    check(machine, &example("invdet"), Dtype::F64, &[("n", 726), ("batch", 1)], 1, 1e5);
-    check(machine, &factors_of("a"), Dtype::F64, &[("n", 726), ("batch", 1)], 1, 1e5);
+    check(machine, &example("invdet"), Dtype::F64, &[("n", 726), ("batch", 1)], &[Tiles], 1e5);
+    check(machine, &factors_of("a"), Dtype::F64, &[("n", 726), ("batch", 1)], &[Tiles], 1e5);
 }
 
 /// Every row has a twin of the opposite sign in the left half, and the arithmetic is exact.
 fn tied_pivots(machine: Machine) {
     let row = "((7 * arange(n)[:, None] + 3) % n)";
     let a = format!("0 * a + (arange(n) == {row}) - (arange(n) == {row} - n // 2)");
-    check(machine, &factors_of(&a), Dtype::F64, &[("n", 400), ("batch", 1)], 1, 0.0);
+    for kind in [Strips, Tiles] {
+        check(machine, &factors_of(&a), Dtype::F64, &[("n", 400), ("batch", 1)], &[kind], 0.0);
+    }
 }
 
 fn failures(machine: Machine) {
-    failing(machine, &Options { blocked: Some(true), ..Options::default() }, Dtype::F64, 250);
+    for kind in [Strips, Tiles] {
+        failing(machine, &options(kind), Dtype::F64, 250);
+    }
 }
 
 fn solves(machine: Machine) {
     for (dtype, n, k) in [(Dtype::F64, 260, 5), (Dtype::Cf32, 257, 32), (Dtype::F32, 384, 70)] {
-        check(machine, &every_solve(), dtype, &[("n", n), ("k", k), ("batch", 1)], 4, 100.0);
+        check(machine, &every_solve(), dtype, &[("n", n), ("k", k), ("batch", 1)], &[Tiles; 4], 100.0);
     }
-    check(machine, &every_solve(), Dtype::F64, &[("n", 260), ("k", 4), ("batch", 1)], 0, 100.0);
+    let few = plan(&every_solve(), Dtype::F64, &[("n", 260), ("k", 4), ("batch", 1)]);
+    assert!(blocked_grids(&machine.schedule(&few, &options(Tiles))).is_empty());
+    machine.check(&few, &options(Tiles), 100.0, "streamed");
 
     let singular = "where(item == 1, eye(n) * (arange(n) != 200), p)";
     let text = with_steps(&format!(r#""x": Trsm(a: "{singular}", b: "b", uplo: Lower)"#), r#""x", "x.info""#);
-    check(machine, &text, Dtype::F64, &[("n", 260), ("k", 9), ("batch", 3)], 1, 100.0);
+    check(machine, &text, Dtype::F64, &[("n", 260), ("k", 9), ("batch", 3)], &[Tiles], 100.0);
 }
 
 #[test]

@@ -10,7 +10,7 @@ on_machines! {
     tied_pivots_are_lapacks: emulated = Emulator, cpu = Cpu;
     failures: emulated = Emulator, busy = BusyEmulator, cpu = Cpu;
     solves: emulated = Emulator, busy = BusyEmulator;
-    streamed_solves: emulated = Emulator;
+    streamed_solves: emulated = Emulator, busy = BusyEmulator;
     products: emulated = Emulator, busy = BusyEmulator;
     beyond_the_chip: planned = CpuForGpu;
     pivots_at_the_ends_of_the_range: emulated = Emulator, cpu = Cpu;

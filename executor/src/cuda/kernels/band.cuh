@@ -9,11 +9,7 @@ template <class T> constexpr int TILE = is_complex<T> ? 32 : 64;
 template <class T> struct Doubled { using Type = double; };
 template <class R> struct Doubled<Complex<R>> { using Type = cf64; };
 
-template <class To, class From> DEVICE To convert(From x) {
-  if constexpr (is_complex<To>) return {Real<To>(x.re), Real<To>(x.im)}; else return To(x);
-}
-
-template <class T> struct alignas(sizeof(T) == 4 ? 8 : 16) Pair { T left, right; };
+template <class T> DEVICE Pair<T> conjugate(Pair<T> pair) { return {conjugate(pair.left), conjugate(pair.right)}; }
 
 DEVICE double packed(cf32 x) { return __hiloint2double(to_bits(x.im), to_bits(x.re)); }
 
@@ -24,12 +20,18 @@ template <class T> DEVICE void store_pair(T& place, Pair<T> pair) {
   else store_together(&place, pair.left, pair.right);
 }
 
-// A row-major matrix of order N, by pairs that start in even columns. It is padded with zeros to whole tiles.
-template <class T, int N> struct Square {
+template <class T> DEVICE void store_run(Run<T>& place, Run<T> run) {
+  const union { Run<T> whole; double halves[2]; } bits{run};
+  store_together((double*)&place, bits.halves[0], bits.halves[1]);
+}
+
+// A row-major matrix of order N, by pairs that start in even columns. It is padded with zeros, unless it is known to
+// be WHOLE tiles.
+template <class T, int N, bool WHOLE = N % TILE<T> == 0> struct Square {
   T* origin;
 
   DEVICE T& at(int i, int j) const { return (origin + i64(i) * N)[j]; }
-  static DEVICE bool has(int i, int j) { return N % TILE<T> == 0 || (i < N && j < N); }
+  static DEVICE bool has(int i, int j) { return WHOLE || (i < N && j < N); }
   DEVICE Pair<T> get(int i, int j) const {
     if constexpr (N % 2 == 0) return has(i, j) ? (const Pair<T>&)at(i, j) : Pair<T>{};
     else return {has(i, j) ? at(i, j) : T{}, has(i, j + 1) ? at(i, j + 1) : T{}};
@@ -46,12 +48,15 @@ template <class T, int N> struct Square {
 
 // Rows of TILE entries, spaced so that a band's lanes fall in different banks.
 template <class T> struct Tile {
-  static constexpr int PITCH = TILE<T> + (sizeof(T) == 16 ? 1 : 8), ROW_BYTES = PITCH * sizeof(T), BYTES = TILE<T> * ROW_BYTES;
+  static constexpr int PITCH = TILE<T> + (sizeof(T) == 16 ? 1 : 8), BYTES = TILE<T> * PITCH * sizeof(T);
   T* origin;
 
   DEVICE T& at(int i, int j) const { return origin[i * PITCH + j]; }
   DEVICE Pair<T>& pair(int i, int j) const { return (Pair<T>&)at(i, j); }
 };
+
+// Eight entries of a band's row on their way to one thread, spaced so that threads fall in different banks.
+template <class T> using StagedRow = typename Doubled<T>::Type[10];
 
 // Reads pairs through a function of single entries.
 template <class F> DEVICE auto by_pairs(F entry) {
@@ -76,7 +81,7 @@ template <class T, int WIDTH = TILE<T>, class E = typename Doubled<T>::Type> str
   static constexpr int BLOCKS = WIDTH / 8;
   E x[BLOCKS][4] = {};  // in each 8 columns: the pair in `row`, then that in `row + 8`
 
-  const int row = opaque(threadIdx.x % 32 / 4), column = opaque(threadIdx.x % 4 * 2);
+  const int row = opaque(int(threadIdx.x % 32 / 4)), column = opaque(int(threadIdx.x % 4 * 2));
 
   template <class Get> DEVICE void load(Get get, int width = WIDTH) {
     UNROLL for (int q = 0; q < BLOCKS; ++q) UNROLL for (int h = 0; h < 2; ++h) {
@@ -101,45 +106,38 @@ template <class T, int WIDTH = TILE<T>, class E = typename Doubled<T>::Type> str
       put(8 * q + column + e, 2 * row, Pair<T>{convert<T>(x[q][e]), convert<T>(x[q][2 + e])});
   }
 
-  // From block `first` on, subtracts `a` times the transpose of the tile's columns 8 q to 8 q + 7.
-  template <class A> DEVICE void subtract(const A (&a)[4], Tile<T> tile, int q, int first = 0) {
+  // From blocks `first` to `end`, subtracts `a` times the transpose of the tile's columns 8 q to 8 q + 7.
+  template <class A> DEVICE void subtract(const A (&a)[4], Tile<T> tile, int q, int first = 0, int end = BLOCKS) {
     // A subtraction, unlike a negation, leaves its results in the registers that every product below wants.
     const E negated[4] = {E{} - convert<E>(a[0]), E{} - convert<E>(a[1]), E{} - convert<E>(a[2]), E{} - convert<E>(a[3])};
-    UNROLL for (int j = first; j < BLOCKS; ++j) {
+    UNROLL for (int j = first; j < end; ++j) {
       const Pair<T> b = tile.pair(8 * j + row, 8 * q + column);
       add_block(x[j], negated, convert<E>(b.left), convert<E>(b.right));
     }
   }
 
-  // Subtracts a tileᵀ, over their first `depth` columns.
-  template <int DEPTH> DEVICE void subtract(const Band<T, DEPTH, T>& a, Tile<T> tile, int depth = DEPTH) {
-    UNROLL for (int q = 0; q < DEPTH / 8; ++q) if (8 * q < depth) subtract(a.x[q], tile, q);
+  // Subtracts a tileᵀ, over their first `depth` columns, from the first END blocks.
+  template <int END = BLOCKS, int DEPTH> DEVICE void subtract(const Band<T, DEPTH, T>& a, Tile<T> tile, int depth = DEPTH) {
+    UNROLL for (int q = 0; q < DEPTH / 8; ++q) if (8 * q < depth) subtract(a.x[q], tile, q, 0, END);
   }
 
   // Divides the first `width` columns by the transpose of the tile's lower triangle, by substitution. Unless UNIT,
-  // the tile has the reciprocals of its diagonal.
-  template <bool UNIT> DEVICE void substitute(Tile<T> tile, int width = WIDTH) {
+  // the tile has the reciprocals of its diagonal. Each 8 columns pass to a lane for each row through `space`, which is
+  // 16 `StagedRow`s of the warp's own.
+  template <bool UNIT> DEVICE void substitute(Tile<T> tile, void* space, int width = WIDTH) {
+    StagedRow<T>* const staged = (StagedRow<T>*)space;
     UNROLL for (int q = 0; q < BLOCKS; ++q) {
       if (8 * q >= width) break;
-      const int own = 8 * q + column;
-      const E link = convert<E>(tile.at(own + 1, own));
-      const E scales[2] = {convert<E>(tile.at(own, own)), convert<E>(tile.at(own + 1, own + 1))};
-      UNROLL for (int turn = 0; turn < 4; ++turn) {
-        UNROLL for (int h = 0; h < 4; h += 2) {
-          E left = UNIT ? x[q][h] : x[q][h] * scales[0], right = minus_product(x[q][h + 1], left, link);
-          if (!UNIT) right = right * scales[1];
-          if (turn == 3) {
-            x[q][h] = left, x[q][h + 1] = right;
-            continue;
-          }
-          left = shuffle<4>(left, turn), right = shuffle<4>(right, turn);
-          UNROLL for (int e = 0; e < 2; ++e) {
-            const Pair<T> l = tile.pair(own + e, 8 * q + 2 * turn);
-            const E rest = minus_product(minus_product(x[q][h + e], left, convert<E>(l.left)), right, convert<E>(l.right));
-            if (column > 2 * turn) x[q][h + e] = rest;
-          }
-        }
-      }
+      auto place = [&](int h) -> Pair<E>& { return (Pair<E>&)staged[row % 2 * 4 + row / 2 + 8 * h][column]; };
+      UNROLL for (int h = 0; h < 2; ++h) place(h) = {x[q][2 * h], x[q][2 * h + 1]};
+      __syncwarp();
+      E whole[8];
+      load_runs(whole, staged[threadIdx.x % 16]);
+      divide_by_corner<UNIT, Tile<T>::PITCH>(whole, &tile.at(8 * q, 8 * q));
+      __syncwarp();
+      if (threadIdx.x % 32 < 16) store_runs(staged[threadIdx.x % 16], whole);
+      __syncwarp();
+      UNROLL for (int h = 0; h < 2; ++h) x[q][2 * h] = place(h).left, x[q][2 * h + 1] = place(h).right;
       subtract(x[q], tile, q, q + 1);
     }
   }
@@ -155,4 +153,15 @@ template <class T, class Get> DEVICE void fill(Tile<T> tile, Get get, int order 
   PlainBand<T> band;
   band.load([&](int i, int j) { return get(first + i, j); }, order);
   band.store([&](int i, int j, Pair<T> pair) { tile.pair(first + i, j) = pair; });
+}
+
+// A block of 2 TILE threads starts to copy a whole tile from a matrix. Rows beyond its last are zeros.
+template <class T, int N> DEVICE void start_fill(Tile<T> tile, Square<T, N> from, int top, int left) {
+  constexpr int SIDE = TILE<T>, RUN = N % 2 == 0 && sizeof(T) < 16 ? 2 : 1, ACROSS = SIDE / RUN;
+  struct alignas(RUN * sizeof(T)) Piece { T entries[RUN]; };
+  const int thread = opaque(int(threadIdx.x)), j = thread % ACROSS * RUN;
+  UNROLL for (int start = 0; start < SIDE; start += 2 * RUN) {
+    const int i = start + thread / ACROSS;
+    if (from.has(top + i, 0)) start_copy<false>((Piece&)tile.at(i, j), (const Piece&)from.at(top + i, left + j)); else (Piece&)tile.at(i, j) = {};
+  }
 }

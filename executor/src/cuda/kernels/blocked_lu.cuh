@@ -13,7 +13,7 @@ struct Sweep {
   using Panels = Panel<T, N, JORDAN, EXACT, THREADS, DOWN, WIDTH, PARTS>;
   static constexpr int SIDE = TILE<T>, STEPS = Panels::STEPS, STAGES = ceil_div(STEPS, GROUP), WARPS = THREADS / 32;
   static constexpr int FREE_BYTES = SHARED_BYTES - Tasks::SHARED_BYTES;
-  static_assert(sizeof(typename Panels::Shared) <= FREE_BYTES && GROUP * Tile<T>::BYTES <= FREE_BYTES, "the planner gave too little shared memory");
+  static_assert(sizeof(typename Panels::Shared) <= FREE_BYTES && GROUP * Tile<T>::BYTES + SIDE * sizeof(StagedRow<T>) <= FREE_BYTES, "the planner gave too little shared memory");
 
   struct Record : Panels::Record {
     int order[STEPS * SIDE];  // the first place of the row that is now here, as a distance
@@ -150,7 +150,7 @@ struct Sweep {
   // A warp has 16 columns. Each step's pivot rows end in a tile of their own, transposed.
   template <class A> DEVICE void head(A a, Update update) const {
     const int first = threadIdx.x / 32 * 16, left = update.strip * SIDE + first;
-    const bool own = update.is_own(), solves = THREADS <= 2 * SIDE || first < SIDE;
+    const bool own = update.is_own(), solves = first < SIDE;
     if (update.earlier() == 0 && !own) copy(a, 0, N, update.strip * SIDE);
     unsigned seen = 0;
     record.chunks_of_strip[update.strip].await(update.earlier() * CHUNKS, record.panels, own ? update.to : update.from + 1);
@@ -174,7 +174,7 @@ struct Sweep {
         fill_from(earlier + 1);
         __syncthreads();
       }
-      if (solves) rows.template substitute<true>(tile(at));
+      if (solves) rows.template substitute<true>(tile(at), (StagedRow<T>*)tile(GROUP).origin + first);
       if (solves && (!JORDAN || CHUNKS > 1)) put_rows(solved(update), rows, top, left);
       __syncthreads();
       if (solves) rows.store([&](int j, int k, Pair<T> pair) { tile(at).pair(untangled(first, j), k) = pair; });

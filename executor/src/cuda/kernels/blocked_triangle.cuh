@@ -1,41 +1,72 @@
 // Cholesky factorization and triangular solves by tiles, looking left. A task keeps one tile of the result in its
 // block's registers, subtracts the products of earlier tiles as they appear, and writes it once.
 
-// Factors the tile whose bands the block's warps hold, 8 columns at a time. Returns the `info` of its pivots.
-template <class T> DEVICE int factor_tile(Band<T>& band, Tile<T> tile) {
+// Factors the 8 columns from `left` that are `staged`, into the tile. Each lane of a warp factors their corner for
+// itself, which needs no exchange, and solves for its share of the rows. Returns the `info` of their pivots.
+template <class T> DEVICE int factor_columns(const StagedRow<T>* staged, Tile<T> tile, int left) {
   using E = typename Doubled<T>::Type;
-  const int first = threadIdx.x / 32 * 16, row = band.row, column = band.column;
-  E* const corner = (E*)&tile.at(TILE<T>, 0);
+  constexpr int DOWN = TILE<T> / 32;
+  const int lane = threadIdx.x % 32;
+  E corner[8][8], a[DOWN][8];
+  double before[8], scale[8];
+  UNROLL for (int i = 0; i < 8; ++i) load_runs(corner[i], staged[left + i]), before[i] = real_part(corner[i][i]);
+  UNROLL for (int d = 0; d < DOWN; ++d) load_runs(a[d], staged[least(left + 32 * d + lane, TILE<T> - 1)]);
+  UNROLL for (int k = 0; k < 8; ++k) {
+    scale[k] = reciprocal_root(real_part(corner[k][k]), before[k]);
+    UNROLL for (int i = k + 1; i < 8; ++i) {
+      corner[i][k] = corner[i][k] * scale[k], before[i] = real_part(corner[i][i]);
+      UNROLL for (int c = k + 1; c <= i; ++c) corner[i][c] = minus_product(corner[i][c], corner[i][k], conjugate(corner[c][k]));
+    }
+    UNROLL for (int d = 0; d < DOWN; ++d) {
+      a[d][k] = a[d][k] * scale[k];
+      UNROLL for (int c = k + 1; c < 8; ++c) a[d][c] = minus_product(a[d][c], a[d][k], conjugate(corner[c][k]));
+      const int below = 32 * d + lane;
+      auto entry = [&](int c) { return convert<T>(d > 0 || below > c ? a[d][c] : below == c ? from_real<E>(real_part(a[d][c])) : E{}); };
+      if (k % 2 && left + below < TILE<T>) tile.pair(left + below, left + k - 1) = {entry(k - 1), entry(k)};
+    }
+  }
+  // A pivot that is not positive and finite spoils the last scale too.
   int code = 0;
-  UNROLL for (int q = 0; q < band.BLOCKS; ++q) {
-    E (&x)[4] = band.x[q];
-    UNROLL for (int e = 0; e < 2; ++e) if (first == q / 2 * 16) corner[8 * row + column + e] = x[q % 2 * 2 + e];
-    __syncthreads();
-    const bool live = first >= q / 2 * 16;
-    if (live) {
-      // Each warp factors the 8 × 8 corner for itself, as a third row of each lane.
-      E own[2] = {corner[8 * row + column], corner[8 * row + column + 1]};
-      ROLLED for (int turn = 0; turn < 4; ++turn) UNROLL for (int e = 0; e < 2; ++e) {
-        const int k = 2 * turn + e;
-        const double pivot = shuffle<32>(real_part(own[e]), 4 * k + turn);
-        const E across[2] = {shuffle<32>(own[e], 4 * column + turn), shuffle<32>(own[e], 4 * column + 4 + turn)};
-        const E down[3] = {shuffle<4>(x[e], turn), shuffle<4>(x[2 + e], turn), shuffle<4>(own[e], turn)};
-        const double scale = reciprocal_root(pivot);
-        if (!code && !(pivot > 0 && is_finite(pivot))) code = is_finite(pivot) ? 8 * q + k + 1 : NOT_FINITE;
-        UNROLL for (int h = 0; h < 3; ++h) UNROLL for (int c = 0; c < 2; ++c) {
-          E& entry = h < 2 ? x[2 * h + c] : own[c];
-          if (column + c > k) entry = minus_product(entry, down[h] * scale, conjugate(across[c]) * scale);
-          if (c == e && column + c == k) entry = entry * scale;
-        }
-      }
+  if (!is_finite(scale[7])) UNROLL for (int k = 7; k >= 0; --k) if (!is_finite(scale[k])) code = is_finite(real_part(corner[k][k])) ? left + k + 1 : NOT_FINITE;
+  return code;
+}
+
+// Factors the tile whose bands the block's warps hold, and leaves it in `tile`, with zeros above the diagonal of each
+// 8 columns. The first warp, whose own band is soon done, factors them, and gets the `info` of their pivots.
+template <class T> DEVICE int factor_tile(Band<T>& band, Tile<T> tile, StagedRow<T>* staged, int order) {
+  using E = typename Doubled<T>::Type;
+  const int first = shuffle<32>(threadIdx.x / 32, 0) * 16;
+  auto meet = [] { pass_barrier({1, TILE<T> / 16}); };
+  auto stage = [&] { UNROLL for (int h = 0; h < 2; ++h) (Pair<E>&)staged[first + band.row + 8 * h][band.column] = {band.x[0][2 * h], band.x[0][2 * h + 1]}; };
+  // Takes the 8 columns from `left` out of blocks `from` to `to` after them, which move up one. Rows that are done
+  // hold anything.
+  auto update = [&](int left, int from, int to) {
+    E negated[4];
+    UNROLL for (int e = 0; e < 4; ++e) negated[e] = E{} - convert<E>(tile.at(greatest(first + band.row + e / 2 * 8, left), left + band.column + e % 2));
+    UNROLL for (int q = from; q < to; ++q) {
+      const Pair<T> b = conjugate(tile.pair(least(left + 8 * q, TILE<T> - 8) + band.row, left + band.column));
+      UNROLL for (int e = 0; e < 4; ++e) band.x[q - 1][e] = band.x[q][e];
+      add_block(band.x[q - 1], negated, convert<E>(b.left), convert<E>(b.right));
     }
-    UNROLL for (int e = 0; e < 4; ++e) {
-      const int i = first + row + e / 2 * 8, j = 8 * q + column + e % 2;
-      x[e] = i > j ? x[e] : i == j ? from_real<E>(real_part(x[e])) : E{};
-      tile.at(i, j) = convert<T>(conjugate(x[e]));
+  };
+  int code = 0;
+  stage();
+  if (first == 0) {
+    ROLLED for (int left = 0; left < order; left += 8) {
+      meet();
+      const int failure = factor_columns(staged, tile, left);
+      meet();
+      if (left == 0) update(0, 1, 2), stage();
+      code = code ? code : failure;
     }
-    __syncthreads();
-    if (live) band.subtract(x, tile, q, q + 1);
+  } else {
+    ROLLED for (int left = 0; left < order; left += 8) {
+      meet();
+      if (left > 0 && left <= first) update(left - 8, 2, band.BLOCKS);
+      meet();
+      // Only the next 8 columns are in a hurry.
+      if (left <= first) update(left, 1, 2), stage();
+    }
   }
   return code;
 }
@@ -48,59 +79,90 @@ template <class T> DEVICE void invert_diagonal(Tile<T> tile, int order, bool fai
   __syncthreads();
 }
 
-template <class T, int N, i64 RECORD_BYTES, class A, class L, class Info>
+// If HURRIED, the task just below the diagonal goes on to the diagonal tile beside it, which saves a hand-over.
+template <class T, int N, bool HURRIED, int LAG, i64 RECORD_BYTES, class A, class L, class Info>
 DEVICE void potrf_blocked(i64 items, char* shared, char* scratch, A a, L result, Info info) {
   constexpr int SIDE = TILE<T>, TILES = ceil_div(N, SIDE);
   struct Record { unsigned worst; Progress rows[TILES]; };  // the severity of its failure, and each row's finished tiles
-  Tasks tasks(shared, scratch);
   const Tile<T> tile{(T*)(shared + Tasks::SHARED_BYTES)};
+  StagedRow<T>* const staged = (StagedRow<T>*)&tile.at(SIDE, 0);
+  const Tile<T> own_tile = HURRIED ? Tile<T>{(T*)(staged + SIDE)} : tile;
 
-  // In each column, every item's diagonal tile comes before the tiles that wait for it.
-  ROLLED for (int across = 0; across < TILES; ++across) tasks.each(items * (TILES - across), [&](i64 task) {
-    const int below = greatest(TILES - 1 - across, 1), down = task < items ? across : across + 1 + (task - items) % below;
-    const i64 item = task < items ? task : (task - items) / below;
+  // Tiles are counted down each column. A column has a turn for its diagonal tile, and one for the tiles below.
+  constexpr int COUNT = TILES * (TILES + 1) / 2;
+  auto start_of = [](int across) { return across * (2 * TILES + 1 - across) / 2; };
+  auto column_of = [&](int task) {
+    int across = 0;
+    UNROLL for (int gap = 1 << 14; gap; gap /= 2) if (gap < TILES && across + gap < TILES && start_of(across + gap) <= task) across += gap;
+    return across;
+  };
+  auto turn = [&](int task) { return 2 * column_of(task) + (task > start_of(column_of(task))); };
+  Tasks(shared, scratch).staggered<COUNT, LAG>(items, turn, [&](i64 item, int task) {
+    const int across = column_of(task), down = across + task - start_of(across);
+    if (HURRIED && across > 0 && down == across) return;
+    const bool solves = down > across, factors = down <= across + HURRIED;
     Record& record = record_of<Record, RECORD_BYTES>(scratch, item);
     const Square<T, N> l{&result(item, 0, 0)};
-    const int top = down * SIDE + threadIdx.x / 32 * 16, left = across * SIDE;
-    auto fill_from = [&](int k) {
-      fill(tile, [&](int i, int j) {
-        const Pair<T> pair = l.get(left + i, k * SIDE + j);
-        return Pair<T>{conjugate(pair.left), conjugate(pair.right)};
-      });
-    };
+    const int first = threadIdx.x / 32 * 16, corner = down * SIDE, top = corner + first, left = across * SIDE;
 
-    Band<T> band;
-    band.load(by_pairs([&](int i, int j) -> T {
-      return l.has(top + i, 0) && left + j <= top + i ? a(item, top + i, left + j) : from_real<T>(left + j == top + i);
-    }));
+    // A band holds conjugates, so that a tile of L serves as it is.
+    Band<T> band, second;
+    Band<T>& diagonal = HURRIED ? second : band;
+    auto load = [&](Band<T>& to, int start) {
+      to.load(by_pairs([&](int i, int j) -> T {
+        return l.has(top + i, 0) && start + j <= top + i ? conjugate(a(item, top + i, start + j)) : from_real<T>(start + j == top + i);
+      }));
+    };
+    if (!HURRIED || solves) load(band, left);
+    if (HURRIED && factors) load(diagonal, corner);
     bool finite = true;
-    band.store([&](int, int, Pair<T> pair) { finite &= is_finite(pair.left) && is_finite(pair.right); });
+    auto inspect = [&](int, int, Pair<T> pair) { finite &= is_finite(pair.left) && is_finite(pair.right); };
+    band.store(inspect), second.store(inspect);
     if (!finite) atomicMax(&record.worst, severity(NOT_FINITE));
 
     unsigned seen = 0;
     ROLLED for (int k = 0; k < across; ++k) {
       record.rows[down].await(k + 1, record.rows[across], k + 1, seen);
-      fill_from(k);
+      start_fill(tile, l, left, k * SIDE);
       PlainBand<T> factor;
-      factor.load([&](int i, int j) { return l.get(top + i, k * SIDE + j); });
+      if (HURRIED) start_fill(own_tile, l, corner, k * SIDE);
+      else if (solves) factor.load([&](int i, int j) { return conjugate(l.get(top + i, k * SIDE + j)); });
+      finish_copies();
       __syncthreads();
+      if (!l.has(top, 0)) continue;
+      if (HURRIED || !solves) factor.load([&](int i, int j) { return conjugate(own_tile.pair(first + i, j)); });
       band.subtract(factor, tile);
+      if (HURRIED && factors) diagonal.subtract(factor, own_tile);
     }
-    if (down == across) {
-      // The last warp has seen every pivot. Only the first failure counts: the NaNs after it are its own.
-      const int code = factor_tile(band, tile);
-      if (code && threadIdx.x == 2 * SIDE - 1) atomicCAS(&record.worst, 0u, severity(code > 0 ? left + code : code));
-    } else {
+    if (solves) {
       record.rows[across].await(across + 1);
-      fill_from(across);
+      start_fill(tile, l, left, left);
+      finish_copies();
       invert_diagonal(tile, SIDE);
-      band.template substitute<false>(tile);
+      if (l.has(top, 0)) band.template substitute<false>(tile, staged + first);
+      band.store([&](int i, int j, Pair<T> pair) {
+        l.put(top + i, left + j, conjugate(pair));
+        if (HURRIED) own_tile.pair(first + i, j) = conjugate(pair);
+      });
+      record.rows[down].raise();
+      // The first warp has been waiting for its fence, and has only two blocks in the triangle.
+      if (HURRIED && factors) {
+        PlainBand<T> factor;
+        factor.load([&](int i, int j) { return conjugate(own_tile.pair(first + i, j)); });
+        if (first == 0) diagonal.template subtract<2>(factor, own_tile); else diagonal.subtract(factor, own_tile);
+      }
     }
-    band.store([&](int i, int j, Pair<T> pair) { l.put(top + i, left + j, pair); });
+    if (!factors) return;
+    // Only the first failure counts: the NaNs after it are its own.
+    const int failure = factor_tile(diagonal, tile, staged, N % SIDE ? least(SIDE, N - corner) : SIDE);
+    if (failure && threadIdx.x == 0) atomicCAS(&record.worst, 0u, severity(failure > 0 ? corner + failure : failure));
+    diagonal.store([&](int i, int j, Pair<T>) {
+      if (j < first + 16) l.put(top + i, corner + j, j / 8 <= (first + i) / 8 ? conjugate(tile.pair(first + i, j)) : Pair<T>{});
+    });
     record.rows[down].raise();
 
     // The last tile has waited, through others, for all the rest.
-    if (across < TILES - 1) return;
+    if (down < TILES - 1) return;
     const int code = info_of_severity(*(volatile unsigned*)&record.worst);
     if constexpr (is_used<Info>) if (threadIdx.x == 0) info(item) = code;
     ROLLED for (int i = 0; code && i < N; ++i) ROLLED for (int j = threadIdx.x; j <= i; j += 2 * SIDE) l.at(i, j) = not_a_number<T>();
@@ -142,17 +204,16 @@ DEVICE void solve_blocked(i64 items, char* shared, char* scratch, A a, B b, X x,
     band.load(sides(b, top));
     unsigned seen = 0;
     ROLLED for (int left = begin; left < top; left += SIDE) {
-      solved.await((left - begin) / SIDE + 1, solved, 0, seen);
       fill(tile, by_pairs([&](int i, int j) -> T { return has_row(top + i) ? a(item, flip(top + i), flip(left + j)) : T{}; }));
+      solved.await((left - begin) / SIDE + 1, solved, 0, seen);
       PlainBand<T> known;
       known.load(sides(x, left));
-      __syncthreads();
       if (first < K) band.subtract(known, tile);
+      __syncthreads();
     }
-    __syncthreads();
     fill(tile, by_pairs([&](int i, int j) -> T { return has_row(top + i) && j + UNIT <= i ? a(item, flip(top + i), flip(top + j)) : T{}; }));
     if constexpr (UNIT) __syncthreads(); else invert_diagonal(tile, N - top, code);
-    band.template substitute<UNIT>(tile);
+    if (first < K) band.template substitute<UNIT>(tile, (StagedRow<T>*)&tile.at(SIDE, 0) + threadIdx.x / 32 * 16);
     band.store([&](int side, int i, Pair<T> pair) {
       if (has(top + i, side)) x(item, flip(top + i), first + side) = pair.left;
       if (has(top + i + 1, side)) x(item, flip(top + i + 1), first + side) = pair.right;

@@ -9,23 +9,45 @@ DEVICE char* dynamic_shared() {
   return bytes;
 }
 
-// Starts a copy from global to shared memory that passes through no register.
-template <class T> DEVICE void start_copy(T& to, const T& from) {
-  asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(unsigned(__cvta_generic_to_shared(&to))), "l"(&from), "n"(sizeof(T)));
+// Starts a copy from global to shared memory that passes through no register. Unless CACHED, it also passes the
+// first-level cache by, if it is wide enough to.
+template <bool CACHED = true, class T> DEVICE void start_copy(T& to, const T& from) {
+  const unsigned place = __cvta_generic_to_shared(&to);
+  if constexpr (CACHED || sizeof(T) < 16) asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(place), "l"(&from), "n"(sizeof(T)));
+  else asm volatile("cp.async.cg.shared.global [%0], [%1], %2;" ::"r"(place), "l"(&from), "n"(sizeof(T)));
 }
 
 // Waits for the copies that this thread has started.
 DEVICE void finish_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
+// Makes a group of the copies since the last call, and waits for all but the LATEST groups.
+DEVICE void close_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+template <int LATEST> DEVICE void finish_closed_copies() { asm volatile("cp.async.wait_group %0;" ::"n"(LATEST) : "memory"); }
+
 // 1 / x to 20 bits or more, if both are normal numbers.
 DEVICE double estimate_reciprocal(double x) { asm("rcp.approx.ftz.f64 %0, %0;" : "+d"(x)); return x; }
 DEVICE float estimate_reciprocal(float x) { asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
 
+// 1 / √x to 20 bits or more, if x is a normal number.
+DEVICE double estimate_reciprocal_root(double x) { asm("rsqrt.approx.ftz.f64 %0, %0;" : "+d"(x)); return x; }
+
 // Called on each turn of a loop that waits for another warp.
 DEVICE void let_others_run() {}
 
+// One of a block's barriers 1 to 15, for some of its warps. A warp that opens it does not wait.
+struct Barrier { int number, warps; };
+DEVICE void open_barrier(Barrier barrier) { asm volatile("bar.arrive %0, %1;" ::"r"(barrier.number), "r"(32 * barrier.warps) : "memory"); }
+DEVICE void pass_barrier(Barrier barrier) { asm volatile("bar.sync %0, %1;" ::"r"(barrier.number), "r"(32 * barrier.warps) : "memory"); }
+
 // Orders this thread's earlier accesses before its later ones for the whole device, at less cost than `__threadfence`.
 DEVICE void fence() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
+
+// Reads a word that another block writes, before any of this thread's later accesses. It is quicker than a fence.
+DEVICE unsigned load_acquire(const unsigned& word) {
+  unsigned x;
+  asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(x) : "l"(&word) : "memory");
+  return x;
+}
 
 // Hides what x is from the optimizer, which would otherwise work out every address that depends on it at the start
 // of the kernel, and spill them.
@@ -33,6 +55,8 @@ DEVICE int opaque(int x) {
   asm volatile("" : "+r"(x));
   return x;
 }
+DEVICE double opaque(double x) { asm volatile("" : "+d"(x)); return x; }
+DEVICE float opaque(float x) { asm volatile("" : "+f"(x)); return x; }
 
 // Stores two neighbours in global memory with one instruction.
 DEVICE void store_together(double* place, double x, double y) { asm volatile("st.global.v2.f64 [%0], {%1, %2};" ::"l"(__cvta_generic_to_global(place)), "d"(x), "d"(y) : "memory"); }

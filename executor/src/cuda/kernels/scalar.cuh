@@ -96,8 +96,16 @@ template <class T> DEVICE T reciprocal(T x) {
   }
 }
 
-// 1 / √x, to about an ulp. The hardware's single-precision estimate is good to two, so it gets a Newton step.
-DEVICE double reciprocal_root(double x) { return rsqrt(x); }
+// 1 / √x, to about an ulp and with no branch. It is NaN unless x is positive and finite. The result comes sooner if x is
+// what a subtraction left of `before`.
+DEVICE double reciprocal_root(double x, double before) {
+  // The hardware takes a subnormal number for zero.
+  const bool tiny = high_bits(before) < 0x40000000u;
+  const double scaled = x * (tiny ? 0x1p64 : 1), estimate = estimate_reciprocal_root(scaled);
+  const double r = estimate * (tiny ? 0x1p32 : 1), error = fma(-scaled * estimate, estimate, 1.0);
+  return fma(r * error, fma(0.375, error, 0.5), r);
+}
+DEVICE double reciprocal_root(double x) { return reciprocal_root(x, x); }
 DEVICE float reciprocal_root(float x) {
   const float r = rsqrtf(x);
   return fma(fma(-x * r, r, 1.0f), 0.5f * r, r);

@@ -1,12 +1,11 @@
 // A triangular solve for a few right-hand sides, with the triangle streamed through the whole grid.
 
-// A value that one warp hands to others. Its bits are stored inverted, so that zeroed memory means "not yet", and
+// A value that one block hands to others. Its bits are stored inverted, so that zeroed memory means "not yet", and
 // the value is its own flag.
 template <class T> struct Mailbox {
   using Word = decltype(to_bits(Real<T>{}));
   volatile Word words[1 + is_complex<T>];
 
-  DEVICE void clear() { words[0] = words[is_complex<T>] = 0; }
   DEVICE void send(T x) {
     words[0] = ~to_bits(x == x ? real_part(x) : not_a_number<Real<T>>());
     if constexpr (is_complex<T>) words[1] = ~to_bits(x == x ? x.im : not_a_number<Real<T>>());
@@ -21,25 +20,30 @@ template <class T> struct Mailbox {
   }
 };
 
-// Streams the triangle through the whole grid. A warp owns 32 rows of one system: it takes in each earlier warp's
-// part of x as that arrives, then solves its own diagonal block. Blocks take their work from a counter, so that
-// a warp waits only for warps that have started. A system's last warp sees all of x, and stores it. A bad pivot
-// sends NaN on to that warp, which only then looks along the diagonal.
+// A warp owns a strip of 32 rows of one system: it takes in each earlier strip's part of x as that arrives, then solves
+// its own diagonal block. If a system has several blocks, they take their work from a counter, so that each waits only
+// for blocks that have started. A system's last warp sees all of x, and stores it. A bad pivot sends NaN on to that
+// warp, which only then looks along the diagonal.
 template <class T, int N, int K, bool UPPER, bool UNIT, int WARPS, class A, class B, class X, class Info>
-DEVICE void solve_grid(i64 items, char* shared, char* scratch, A a, B b, X x, Info info) {
-  constexpr int STRIPS = ceil_div(N, 32);
+DEVICE void solve_grid(i64, char* shared, char* scratch, A a, B b, X x, Info info) {
+  constexpr int STRIPS = ceil_div(N, 32), BLOCKS = ceil_div(STRIPS, WARPS);
   constexpr bool READ_AHEAD = N > 512 && sizeof(T) <= 8;
-  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-  Mailbox<T>* const near = (Mailbox<T>*)(shared + 16);
-  T* const block = (T*)(near + WARPS * 32) + warp * 32 * 33;
-  if (threadIdx.x == 0) *(unsigned*)shared = atomicAdd((unsigned*)scratch, 1u);
-  near[threadIdx.x].clear();
-  __syncthreads();
-  // The shuffle shows the compiler that a whole warp takes each branch together.
-  const i64 work = shuffle<32>(i64(*(unsigned*)shared) * WARPS + warp, 0), item = work / STRIPS / K;
-  const int strip = work % STRIPS, side = work / STRIPS % K;
-  if (item >= items) return;
-  Mailbox<T>* const far = (Mailbox<T>*)(scratch + 16) + work * 32;
+  // The shuffles show the compiler that a whole warp takes each branch together.
+  const int lane = threadIdx.x % 32, warp = shuffle<32>(threadIdx.x / 32, 0);
+  T* const near = (T*)(shared + 16);
+  T* const block = near + WARPS * 32 + warp * 32 * 33;
+  unsigned work = blockIdx.x;
+  if constexpr (BLOCKS > 1) {
+    if (threadIdx.x == 0) *(unsigned*)shared = atomicAdd((unsigned*)scratch, 1u);
+    __syncthreads();
+    work = shuffle<32>(*(unsigned*)shared, 0);
+  }
+  const unsigned system = work / BLOCKS, item = system / K, side = system % K;
+  const int first = work % BLOCKS * WARPS, strip = first + warp, warps = least(WARPS, STRIPS - first);
+  if (warp >= warps) return;
+  auto far = [&](int at) -> Mailbox<T>& { return ((Mailbox<T>*)(scratch + 16))[(i64(system) * STRIPS + at) * 32 + lane]; };
+  // Within a block, a warp's part passes one barrier to the next warp, which is in a hurry, and another to the rest.
+  auto barrier = [&](int from, bool is_next) { return is_next ? Barrier{2 * from + 1, 2} : Barrier{2 * from + 2, warps - from - 1}; };
   auto flip = [](int i) { return UPPER ? N - 1 - i : i; };
   auto own_at = [&](int i) { return flip(N % 32 ? least(strip * 32 + i, N - 1) : strip * 32 + i); };
 
@@ -66,8 +70,8 @@ DEVICE void solve_grid(i64 items, char* shared, char* scratch, A a, B b, X x, In
     } else {
       fetch(at, tile, false);
     }
-    const int back = strip - at;
-    const T solved = (back <= warp ? near + warp * 32 : far)[lane - back * 32].receive();
+    if (at >= first) pass_barrier(barrier(at - first, at + 1 == strip));
+    const T solved = at >= first ? near[(at - first) * 32 + lane] : far(at).receive();
     if (is_last) store(at * 32 + lane, solved);
     UNROLL for (int c = 0; c < 4; ++c) {
       const T part = shuffle<32>(solved, c * 8 + column);
@@ -81,8 +85,10 @@ DEVICE void solve_grid(i64 items, char* shared, char* scratch, A a, B b, X x, In
   }
   own[0][0] = own[0][0] - sum[0];
   substitute<32, 32, UNIT, true>(lane, [&](int i, int j) { return block[i * 33 + j]; }, scale, own);
-  near[threadIdx.x].send(own[0][0]);
-  far[lane].send(own[0][0]);
+  near[threadIdx.x] = own[0][0];
+  if (warp + 1 < warps) open_barrier(barrier(warp, true));
+  if (warp + 2 < warps) open_barrier(barrier(warp, false));
+  if (first + WARPS < STRIPS) far(strip).send(own[0][0]);
   if (!is_last) return;
 
   store(strip * 32 + lane, own[0][0]);

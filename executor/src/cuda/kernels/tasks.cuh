@@ -15,6 +15,16 @@ struct Tasks {
     ahead -= count;
   }
 
+  // Describes COUNT tasks of every item, for `body(item, task)`. Items go in groups of LAG, and a task is listed
+  // `turn(task)` groups late: late enough to wait little, and soon enough to find its data in the cache.
+  template <unsigned COUNT, unsigned LAG, class Turn, class Body> DEVICE void staggered(unsigned items, Turn turn, Body body) {
+    const unsigned waves = items <= LAG ? 1 : ceil_div(items, LAG) + turn(COUNT - 1);
+    each(waves * COUNT * LAG, [&](unsigned at) {
+      const unsigned task = at / LAG % COUNT, item = (waves > 1 ? at / LAG / COUNT - turn(task) : 0) * LAG + at % LAG;
+      if (item < items) body(item, task);
+    });
+  }
+
   // How far the next free task is beyond the block's last.
   DEVICE unsigned take() {
     __syncthreads();
@@ -43,9 +53,8 @@ struct Progress {
   DEVICE void await(unsigned wanted, const Progress& other, unsigned others_wanted, unsigned& seen) const {
     if (threadIdx.x == 0 && seen < greatest(wanted, others_wanted)) {
       unsigned mine, others;
-      while (mine = *(volatile unsigned*)&count, others = *(volatile unsigned*)&other.count, mine < wanted || others < others_wanted) let_others_run();
+      while (mine = load_acquire(count), others = &other == this ? mine : load_acquire(other.count), mine < wanted || others < others_wanted) let_others_run();
       seen = least(mine, others);
-      fence();
     }
     __syncthreads();
   }
@@ -54,6 +63,16 @@ struct Progress {
     await(wanted, other, others_wanted, seen);
   }
   DEVICE void await(unsigned wanted) const { await(wanted, *this, wanted); }
+  // Also returns the count, which passes through `shared`. A barrier must come between two calls.
+  DEVICE int await(unsigned wanted, int& shared) const {
+    if (threadIdx.x == 0) {
+      unsigned now;
+      while ((now = load_acquire(count)) < wanted) let_others_run();
+      shared = now;
+    }
+    __syncthreads();
+    return shared;
+  }
 };
 
 // The zeroed record of each item, which follows the list's own part of the scratch.

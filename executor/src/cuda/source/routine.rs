@@ -1,6 +1,6 @@
 //! The device function of each routine, and its call.
 
-use planner::schedule::{Engine, Place, Stage};
+use planner::schedule::{Blocked, Engine, Place, Stage};
 use planner::{Action, Type, Uplo};
 
 use super::formula::Scope;
@@ -9,17 +9,21 @@ use super::{Context, c_type};
 
 /// The headers that an action needs beyond the prelude, in order.
 pub fn headers(action: Action, engine: &Engine) -> &'static [&'static str] {
+    const CORNER: &str = include_str!("../kernels/corner.cuh");
     const BAND: &str = include_str!("../kernels/band.cuh");
     const PATCH: &str = include_str!("../kernels/patch.cuh");
     const TASKS: &str = include_str!("../kernels/tasks.cuh");
+    const PIVOT: &str = include_str!("../kernels/pivot.cuh");
+    const PANEL: &str = include_str!("../kernels/blocked_panel.cuh");
     const SOLVE: &str = include_str!("../kernels/solve.cuh");
     const SPECTRAL: &str = include_str!("../kernels/spectral.cuh");
     const REFLECTOR: &str = include_str!("../kernels/reflector.cuh");
     match action {
+        _ if in_strips(engine) => &[CORNER, BAND, TASKS, PIVOT, include_str!("../kernels/blocked_strip.cuh")],
         Action::Getrf { .. } | Action::Invert if engine.is_blocked() => {
-            &[BAND, TASKS, include_str!("../kernels/blocked_panel.cuh"), include_str!("../kernels/blocked_lu.cuh")]
+            &[CORNER, BAND, TASKS, PIVOT, PANEL, include_str!("../kernels/blocked_lu.cuh")]
         }
-        _ if engine.is_blocked() => &[BAND, TASKS, include_str!("../kernels/blocked_triangle.cuh")],
+        _ if engine.is_blocked() => &[CORNER, BAND, TASKS, include_str!("../kernels/blocked_triangle.cuh")],
         Action::Copy => &[include_str!("../kernels/transpose.cuh")],
         Action::Product if matches!(engine, Engine::Teams(_)) => &[include_str!("../kernels/product.cuh")],
         Action::Product | Action::Lauum => &[PATCH, include_str!("../kernels/product_grid.cuh")],
@@ -34,6 +38,7 @@ pub fn headers(action: Action, engine: &Engine) -> &'static [&'static str] {
         Action::Svd | Action::Eigh | Action::Qr { .. } if matches!(engine, Engine::Grid(_)) => &[
             SPECTRAL,
             REFLECTOR,
+            CORNER,
             BAND,
             TASKS,
             include_str!("../kernels/squad.cuh"),
@@ -51,6 +56,10 @@ pub fn headers(action: Action, engine: &Engine) -> &'static [&'static str] {
         Action::Qr { .. } => &[SPECTRAL, REFLECTOR, include_str!("../kernels/qr.cuh")],
         Action::Reduce { .. } | Action::Report(_) => &[],
     }
+}
+
+fn in_strips(engine: &Engine) -> bool {
+    matches!(engine, Engine::Grid(grid) if grid.blocked == Some(Blocked::Strips))
 }
 
 /// The function's name, and its template arguments between the scalar type and those of the engine.
@@ -99,6 +108,10 @@ pub fn call(context: &Context, stage: &Stage, in_grid: bool, blocking: &[usize],
     let arguments: String = operands.chain(results).map(|argument| format!(",\n      {argument}")).collect();
     let blocking: String = blocking.iter().map(|value| format!(", {value}")).collect();
     let ((name, sizes), suffix) = (function(stage), if in_grid { "_grid" } else { "" });
-    let suffix = if context.launch.engine.is_blocked() { "_blocked" } else { suffix };
+    let suffix = match &context.launch.engine {
+        engine if in_strips(engine) => "_strips",
+        engine if engine.is_blocked() => "_blocked",
+        _ => suffix,
+    };
     format!("{name}{suffix}<{}, {sizes}{blocking}>({first}{arguments});", c_type(stage.operands[0].dtype()))
 }

@@ -1,7 +1,7 @@
 //! Grids for LU, inverses, Cholesky and solves above on-chip sizes, and the rule that prefers them to the vendor's.
 
-use super::{Problem, dense};
-use crate::schedule::{Geometry, Grid};
+use super::{Problem, dense, strips};
+use crate::schedule::{Blocked, Geometry, Grid};
 use crate::{Action, Gpu, Options};
 
 /// Threads that a multiprocessor runs, which leaves each 168 registers.
@@ -9,10 +9,12 @@ const RESIDENT_THREADS: usize = 384;
 /// The most blocks that can share a panel, and the most that are worth their exchanges.
 const PANEL_PARTS: usize = 32;
 const USEFUL_PARTS: usize = 16;
-/// The largest order at which a full batch is eliminated fastest by several small blocks on each multiprocessor.
-const CROWDED_ORDER: usize = 512;
+/// The most tiles along a side at which Cholesky gains from keeping few items in the cache at a time.
+const STAGGERED_STEPS: usize = 8;
+/// Rows of 8 entries in double precision that pass from bands to threads, as `StagedRow` in `band.cuh`.
+const STAGED_BYTES: usize = 64 * 10 * 8;
 /// What the list of tasks takes from the start of shared memory, and from the start of the scratch.
-const LIST_SHARED_BYTES: usize = 16;
+pub const LIST_SHARED_BYTES: usize = 16;
 const LIST_SCRATCH_BYTES: usize = 256;
 
 /// The kernel and its bytes of scratch, unless the problem is left to the vendor.
@@ -26,11 +28,13 @@ pub fn grid(problem: &Problem, gpu: &Gpu, options: &Options) -> Option<(Grid, us
     match action {
         // Rows and columns are counted in an `int`, with room to round up.
         _ if m != n || n.max(k) > 1 << 30 => None,
-        Action::Getrf { .. } | Action::Invert => tiling.elimination(),
-        Action::Potrf => tiling.substitution(tiling.steps, tiling.steps * (tiling.steps + 1) / 2),
+        Action::Getrf { .. } | Action::Invert => {
+            options.strips.then(|| strips::grid(problem, gpu)).flatten().or_else(|| tiling.elimination())
+        }
+        Action::Potrf => tiling.cholesky(),
         Action::Solve { .. } if k > dense::STREAMED_COLUMNS => {
             let strips = k.div_ceil(tiling.side);
-            tiling.substitution(strips, strips * tiling.steps)
+            tiling.grid(tiling.substitution(1, strips * tiling.steps)?, vec![], 4 * strips, 0)
         }
         _ => None,
     }
@@ -67,28 +71,42 @@ impl<'a> Tiling<'a> {
         Self { problem, gpu, side, steps: problem.n.div_ceil(side), row_bytes }
     }
 
-    /// Cholesky or a solve, with this many counters and tasks for each item. A warp has 16 rows of a tile.
-    fn substitution(&self, counters: usize, tasks: usize) -> Option<(Grid, usize)> {
-        // The tile, and the 8 × 8 corner that is being factored.
-        let shared_bytes = LIST_SHARED_BYTES + self.side * self.row_bytes + 64 * 16;
-        self.grid(self.geometry(2 * self.side, shared_bytes, tasks)?, vec![], 4 * (counters + 1), 0)
+    /// Cholesky or a solve, with this many tiles in shared memory and tasks for each item. A warp has 16 rows of a tile.
+    fn substitution(&self, tiles: usize, tasks: usize) -> Option<Geometry> {
+        self.geometry(2 * self.side, LIST_SHARED_BYTES + tiles * self.side * self.row_bytes + STAGED_BYTES, tasks)
+    }
+
+    fn cholesky(&self) -> Option<(Grid, usize)> {
+        let (steps, items) = (self.steps, self.problem.items);
+        let tasks = steps * (steps + 1) / 2;
+        // While blocks mostly wait, each has twice the registers, and a shorter chain runs from tile to tile.
+        let hurried = self.substitution(2, tasks).map(|geometry| {
+            let resident_blocks = geometry.resident_blocks.min(256 / geometry.threads);
+            let blocks = geometry.blocks.min(resident_blocks * self.gpu.multiprocessors);
+            Geometry { blocks, resident_blocks, ..geometry }
+        });
+        let hurried = hurried.filter(|geometry| items.saturating_mul(tasks) <= 2 * geometry.blocks);
+        let geometry = hurried.or_else(|| self.substitution(1, tasks))?;
+        let lag = geometry.blocks.div_ceil(2 * steps);
+        let lag = if steps <= STAGGERED_STEPS && items >= 4 * lag { lag } else { items };
+        self.grid(geometry, vec![hurried.is_some().into(), lag], 4 * (steps + 1), 0)
     }
 
     fn elimination(&self) -> Option<(Grid, usize)> {
         let (&Problem { action, dtype, n, items, .. }, &Self { side, steps, row_bytes, .. }) = (self.problem, self);
-        let (bytes, multiprocessors) = (dtype.bytes(), self.gpu.multiprocessors);
-        // A panel is several times slower beside products, so a block has a multiprocessor to itself unless there
-        // are enough small matrices to hide that.
-        let crowded = n <= CROWDED_ORDER && items > multiprocessors / 4;
-        let (threads, most_down) = if crowded { (128, 3) } else { (256, 4) };
-        let slots = multiprocessors * (RESIDENT_THREADS / threads);
+        let bytes = dtype.bytes();
+        // A panel is several times slower beside products, so a block has a multiprocessor to itself.
+        let (threads, most_down, slots) = (256, 4, self.gpu.multiprocessors);
 
         let width = |down: usize| if bytes == 16 && down > 1 { 8 } else { 16 };
-        let offer_bytes = |down| 16 + width(down) * bytes;
+        let bid_bytes = |down| 32 + width(down) * bytes + bytes / 16 * 16;
         let parts = |down: usize| n.div_ceil(threads * down);
         let panel_bytes = |down: usize| {
             let slice_bytes = (threads * down * (width(down) + 1) * bytes).max(side * row_bytes);
-            2 * (threads / 32 + parts(down)) * offer_bytes(down) + width(down) * row_bytes + slice_bytes
+            offers_bytes(threads, width(down), bytes)
+                + 2 * parts(down) * bid_bytes(down)
+                + width(down) * row_bytes
+                + slice_bytes
         };
         // One block for a panel if it can be, then many while they are few beside the rest, then as few as possible.
         let free_bytes = self.gpu.shared_bytes - LIST_SHARED_BYTES;
@@ -98,16 +116,15 @@ impl<'a> Tiling<'a> {
         let down = downs().find(|down| parts(fewest) > 1 && is_spare(down)).unwrap_or(fewest);
 
         // Longer stages make fewer passes over memory, and a longer chain from one panel to the next.
-        let kib_for_each = ((n * n).saturating_mul(items).saturating_mul(bytes) / multiprocessors) >> 10;
+        let kib_for_each = ((n * n).saturating_mul(items).saturating_mul(bytes) / slots) >> 10;
         let group = match kib_for_each {
-            _ if n <= CROWDED_ORDER => 1,
             ..512 => 1,
             512..3072 => 3,
             _ => 4,
         };
-        let group = group.min(free_bytes / (side * row_bytes));
+        let group = group.min((free_bytes - STAGED_BYTES) / (side * row_bytes));
         let inverse_row_bytes = if action == Action::Invert { (n + 1) * bytes } else { 0 };
-        let used_bytes = panel_bytes(down).max(group * side * row_bytes).max(inverse_row_bytes);
+        let used_bytes = panel_bytes(down).max(group * side * row_bytes + STAGED_BYTES).max(inverse_row_bytes);
         let shared_bytes = LIST_SHARED_BYTES + used_bytes.next_multiple_of(16);
 
         // Strips stay whole if there are plenty. Otherwise a chunk is a band for each warp, and bundles are sized to
@@ -120,7 +137,7 @@ impl<'a> Tiling<'a> {
             return None;
         }
         // A pivot and four indices for each row, four counters for each step, and the parts' mail.
-        let record_bytes = steps * (side * (bytes + 16) + 16) + 4 * parts(down) * offer_bytes(down) + 64;
+        let record_bytes = steps * (side * (bytes + 16) + 16) + 4 * parts(down) * bid_bytes(down) + 64;
         let spare_bytes = if action == Action::Invert && chunks > 1 { n.min(group * side) * n * bytes } else { 0 };
         let blocking = vec![threads, down, width(down), parts(down), group, chunks, bundle, shared_bytes];
         self.grid(Geometry { cooperative: parts(down) > 1, ..geometry }, blocking, record_bytes, spare_bytes)
@@ -135,18 +152,29 @@ impl<'a> Tiling<'a> {
         (blocks > 0).then_some(Geometry { blocks, threads, shared_bytes, resident_blocks, cooperative: false })
     }
 
-    /// Each item has a record that starts as zeros, and after all those, `other_bytes`.
     fn grid(
         &self,
         geometry: Geometry,
-        mut blocking: Vec<usize>,
+        blocking: Vec<usize>,
         record_bytes: usize,
         other_bytes: usize,
     ) -> Option<(Grid, usize)> {
-        let (items, record_bytes) = (self.problem.items, record_bytes.next_multiple_of(128));
-        let zeroed_bytes = items.checked_mul(record_bytes)?.checked_add(LIST_SCRATCH_BYTES)?;
-        blocking.push(record_bytes);
-        let bytes = items.checked_mul(other_bytes)?.checked_add(zeroed_bytes)?;
-        Some((Grid { geometry, blocking, zeroed_bytes, blocked: true }, bytes))
+        let grid = Grid { blocked: Some(Blocked::Tiles), ..Grid::new(geometry, blocking) };
+        with_scratch(grid, self.problem.items, record_bytes, other_bytes)
     }
+}
+
+/// The size of `Offers` in `pivot.cuh`, for a slice of `width` entries of this many bytes.
+pub fn offers_bytes(threads: usize, width: usize, bytes: usize) -> usize {
+    let warps = threads / 32;
+    2 * (warps * ((width + 1) * bytes + 4).next_multiple_of(32) + warps.next_multiple_of(4) * 16)
+}
+
+/// Gives each item a record that starts as zeros, and after all those, `other_bytes`. Returns the bytes in all.
+pub fn with_scratch(mut grid: Grid, items: usize, record_bytes: usize, other_bytes: usize) -> Option<(Grid, usize)> {
+    let record_bytes = record_bytes.next_multiple_of(128);
+    grid.zeroed_bytes = items.checked_mul(record_bytes)?.checked_add(LIST_SCRATCH_BYTES)?;
+    grid.blocking.push(record_bytes);
+    let bytes = items.checked_mul(other_bytes)?.checked_add(grid.zeroed_bytes)?;
+    Some((grid, bytes))
 }

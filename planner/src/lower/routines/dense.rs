@@ -16,8 +16,6 @@ const LONG_CODE: usize = 6000;
 const PRODUCT_WORK: usize = 1 << 19;
 /// Right-hand sides up to which a solve streams its triangle once for each.
 pub const STREAMED_COLUMNS: usize = 4;
-/// Warps in a block of the streaming solve, each with 32 rows.
-const STREAMING_WARPS: usize = 4;
 
 /// Every thread repeats a step's scalar work and its exchanges, so the smallest team that has the registers is the
 /// fastest. Only the tiniest matrices, which wait on memory, do better with more warps and less in each.
@@ -122,7 +120,7 @@ pub fn is_better_alone(problem: &Problem) -> bool {
     }
 }
 
-pub fn grid(problem: &Problem, _gpu: &Gpu) -> Option<(Grid, usize)> {
+pub fn grid(problem: &Problem, gpu: &Gpu) -> Option<(Grid, usize)> {
     let &Problem { action, dtype, n, k, items, .. } = problem;
     let geometry = |threads_in_all: usize, threads: usize, shared_bytes| Geometry {
         blocks: threads_in_all.div_ceil(threads),
@@ -134,10 +132,16 @@ pub fn grid(problem: &Problem, _gpu: &Gpu) -> Option<(Grid, usize)> {
     match action {
         Action::Order => Some((Grid::new(geometry(items * n, 128, 0), vec![]), 0)),
         Action::Solve { .. } if k <= STREAMED_COLUMNS => {
-            let (lanes, threads) = (items * k * n.next_multiple_of(32), 32 * STREAMING_WARPS);
-            let geometry = geometry(lanes, threads, 16 + threads * 34 * dtype.bytes());
-            let bytes = 16 + lanes * dtype.bytes();
-            Some((Grid { zeroed_bytes: bytes, ..Grid::new(geometry, vec![STREAMING_WARPS]) }, bytes))
+            // A warp has 32 rows. A system that one block can take needs no scratch.
+            let shared_bytes = |warps: usize| 16 + 32 * warps * 34 * dtype.bytes();
+            let (systems, strips) = (items * k, n.div_ceil(32));
+            let is_whole = strips <= 8 && 2 * shared_bytes(strips) <= gpu.shared_bytes;
+            let (warps, resident_blocks) =
+                if is_whole { (strips, 1 + usize::from(dtype.bytes() <= 8)) } else { (4, 1) };
+            let geometry = geometry(systems * strips.next_multiple_of(warps) * 32, 32 * warps, shared_bytes(warps));
+            let geometry = Geometry { resident_blocks, ..geometry };
+            let bytes = if strips > warps { 16 + systems * strips * 32 * dtype.bytes() } else { 0 };
+            Some((Grid { zeroed_bytes: bytes, ..Grid::new(geometry, vec![warps]) }, bytes))
         }
         _ => None,
     }

@@ -5,6 +5,7 @@ mod dense;
 mod product;
 mod spectral;
 mod squads;
+mod strips;
 
 use super::stored::under_views;
 use crate::graph::{Graph, Node, Op, Value};
