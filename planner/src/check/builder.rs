@@ -20,7 +20,7 @@ pub struct Ledger {
     pub buffers: Vec<Buffer>,
     /// By step and field, the state that some entry reads. `None` is the flag that says the step has been kept.
     pub stored: BTreeMap<(usize, Option<usize>), BufferId>,
-    nodes: usize,
+    pub nodes: usize,
 }
 
 impl Ledger {
@@ -77,9 +77,8 @@ impl<'a> Builder<'a> {
     pub fn measure(&mut self) -> Checked<()> {
         let added = self.graph.ids().len() - std::mem::replace(&mut self.measured, self.graph.ids().len());
         self.ledger.nodes += added;
-        if self.ledger.nodes > limits::NODES {
-            refuse!("the plan's steps and entries expand to more than {} operations; use `repeat`", limits::NODES);
-        }
+        // A step that is used at all counts twice, so there is no need to go on to the limit.
+        within_node_limit(self.ledger.nodes * if self.context == Context::Survey { 2 } else { 1 })?;
         self.graph.ids().rev().take(added).flat_map(|id| &self.graph.node(id).results).try_for_each(within_limits)
     }
 
@@ -176,7 +175,7 @@ impl<'a> Builder<'a> {
 
     /// Whether this graph reads the step from what another entry stored.
     pub fn is_stored(&self, step: usize) -> bool {
-        matches!((self.context, self.scope.steps[step].keeper), (Context::Entry(entry), Some(keeper)) if entry != keeper)
+        matches!(self.context, Context::Entry(entry) if self.scope.is_stored(step, entry))
     }
 
     fn load(&mut self, step: usize, outcome: &Outcome, position: usize) -> Term {
@@ -198,6 +197,13 @@ impl<'a> Builder<'a> {
         self.ledger.stored.insert((step, position), buffer);
         self.read(buffer)
     }
+}
+
+pub fn within_node_limit(nodes: usize) -> Checked<()> {
+    if nodes > limits::NODES {
+        refuse!("the plan's steps and entries expand to more than {} operations; use `repeat`", limits::NODES);
+    }
+    Ok(())
 }
 
 pub fn within_limits(ty: &Type) -> Checked<()> {

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
 use std::rc::Rc;
 
-use super::builder::{Builder, Context, Counter, Ledger};
+use super::builder::{Builder, Context, Counter, Ledger, within_node_limit};
 use super::order::ordered;
 use super::scope::{Scope, distinct, step_of};
 use super::step::{Factor, Outcome};
@@ -38,13 +38,17 @@ fn assemble(scope: &mut Scope<'_>, mut ledger: Ledger) -> Checked<Model> {
     let inputs = inputs::declare(scope, &mut ledger)?;
     let (scope, plan) = (&*scope, scope.plan);
     let mut survey = Builder::new(scope, &mut ledger, Context::Survey);
+    let mut costs = Vec::new();
     for (step, declared) in scope.steps.iter().enumerate() {
+        let before = survey.ledger.nodes;
         let what = || format!("step `{}`", declared.name.text);
         survey
             .step(step)
             .map_err(|fault| if scope.marked.is_some() { coupling(scope, what(), fault.span) } else { fault })?;
+        costs.push(survey.ledger.nodes - before);
     }
     let surveyed = survey.outcomes;
+    foresee_size(scope, &costs, ledger.nodes)?;
     if plan.entries.is_empty() {
         refuse!("the plan does nothing: it has no `outputs`, `carry` or `entries`");
     }
@@ -63,6 +67,30 @@ fn assemble(scope: &mut Scope<'_>, mut ledger: Ledger) -> Checked<Model> {
     let sizes = plan.sizes.iter().zip(&scope.sizes).map(|((name, _), size)| (name.text.clone(), size.length)).collect();
     let (buffers, steps) = (ledger.buffers, assembly.steps);
     Ok(Model { sizes, buffers, inputs, overwrites: Vec::new(), steps, entries, split: None })
+}
+
+/// Refuses entries that must pass the limit, given the nodes that each step adds, before any is built.
+fn foresee_size(scope: &Scope<'_>, costs: &[usize], mut nodes: usize) -> Checked<()> {
+    scope.plan.entries.iter().enumerate().try_for_each(|(entry, (name, _))| {
+        let built = needed_by(scope, entry)?.into_iter().filter(|&step| !scope.is_stored(step, entry));
+        nodes += built.map(|step| costs[step]).sum::<usize>();
+        within_node_limit(nodes).at(name.span)
+    })
+}
+
+/// The steps that an entry needs, back to those that other entries keep.
+fn needed_by(scope: &Scope<'_>, number: usize) -> Checked<Vec<usize>> {
+    let (entry, mut needed) = (&scope.plan.entries[number].1, vec![false; scope.steps.len()]);
+    scope.mentioned(entry.operands(), step_of)?.into_iter().for_each(|(step, _)| needed[step] = true);
+    for name in entry.outputs.iter().chain(&entry.keep) {
+        needed[scope.output(name)?.0] = true;
+    }
+    for step in (0..needed.len()).rev() {
+        if needed[step] && !scope.is_stored(step, number) {
+            scope.steps[step].reads.iter().for_each(|&earlier| needed[earlier] = true);
+        }
+    }
+    Ok((0..needed.len()).filter(|&step| needed[step]).collect())
 }
 
 /// Checks a sound plan again with one size marked. Whatever fails now has relied on that size's length.
@@ -176,7 +204,7 @@ impl<'a> Assembly<'a> {
         distinct(entry.carry.iter().map(|(name, _)| name))?;
         let mut builder = Builder::new(scope, ledger, Context::Entry(number));
         builder.counter = counter;
-        let mut signature = self.needed_steps(&mut builder, entry)?;
+        let mut signature = self.needed_steps(&mut builder, number)?;
         for output in &entry.outputs {
             let (step, field) = scope.output(output)?;
             builder.graph.step = StepId(step);
@@ -216,20 +244,10 @@ impl<'a> Assembly<'a> {
         Ok((signature, Pass::Compute(builder.graph), condition))
     }
 
-    /// Builds the steps that an entry needs, back to those that other entries keep.
-    fn needed_steps(&self, builder: &mut Builder<'_>, entry: &syntax::Entry) -> Checked<Signature> {
+    /// Builds the steps that an entry needs.
+    fn needed_steps(&self, builder: &mut Builder<'_>, entry: usize) -> Checked<Signature> {
         let (scope, mut signature) = (self.scope, Signature::default());
-        let mut needed = vec![false; scope.steps.len()];
-        scope.mentioned(entry.operands(), step_of)?.into_iter().for_each(|(step, _)| needed[step] = true);
-        for name in entry.outputs.iter().chain(&entry.keep) {
-            needed[scope.output(name)?.0] = true;
-        }
-        for step in (0..needed.len()).rev() {
-            if needed[step] && !builder.is_stored(step) {
-                scope.steps[step].reads.iter().for_each(|&earlier| needed[earlier] = true);
-            }
-        }
-        for step in (0..needed.len()).filter(|&step| needed[step]) {
+        for step in needed_by(scope, entry)? {
             if builder.is_stored(step) {
                 builder.graph.step = StepId(step);
                 let kept = builder.stored(step, None, "kept", Type::new(Dtype::Bool, []));

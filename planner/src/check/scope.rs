@@ -76,6 +76,11 @@ impl<'a> Scope<'a> {
         self.names.get(name).copied()
     }
 
+    /// Whether an entry reads a step from what another entry stored.
+    pub fn is_stored(&self, step: usize, entry: usize) -> bool {
+        self.steps[step].keeper.is_some_and(|keeper| keeper != entry)
+    }
+
     /// An axis that is declared as a size.
     pub fn axis(&self, size: usize) -> Axis {
         let (axis, marked) = (&self.sizes[size], self.marked);

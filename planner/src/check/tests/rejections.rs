@@ -200,3 +200,19 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn too_many_operations_are_refused_at_the_step_or_entry_that_passes_the_limit() {
+    // Each step adds 1,000 operations.
+    let refusal = |steps: usize, entries: usize| {
+        let step = |at| format!(r#""x{}": Expr("x{at}{}"),"#, at + 1, "+x0".repeat(1000));
+        let entry = |at| format!(r#""e{at}": (outputs: ["x{steps}"]),"#);
+        let lines = (0..steps).map(step).chain(["}, entries: {".into()]).chain((0..entries).map(entry));
+        let lines = lines.collect::<Vec<_>>().join("\n");
+        let plan = crate::Plan::parse(&format!(r#"Plan(inputs: {{ "x0": (shape: [2]) }}, steps: {{ {lines} }})"#));
+        let error = plan.unwrap().check(&Default::default()).unwrap_err();
+        assert!(error.to_string().contains("more than 524288 operations"), "{error}");
+        error.position().unwrap().0
+    };
+    assert_eq!((refusal(300, 1), refusal(10, 60)), (263, 11 + 52));
+}
