@@ -109,10 +109,13 @@ DEVICE void qr_grid(i64 items, char* shared, char* scratch, A a, Q q, Upper r, C
     if constexpr (is_used<Info>) if (squad.lane() == 0) info(item) = failed ? NOT_FINITE : 0;
     if constexpr (is_used<Columns>) squad.each_entry(1, N, [&](int, int j) { columns(item, j) = j; });
     if constexpr (is_used<Upper>) if (failed) squad.each_entry(STEPS, N, [&](int i, int j) { r(item, i, j) = not_a_number<T>(); });
-    if constexpr (is_used<Q>) ROLLED for (int s = ceil_div(Q_COLUMNS, STRIP) - 1 - squad.block(); s >= 0; s -= BLOCKS) {
-      const int j = s * STRIP + strip.column();
-      strip.fill(true, [&](int i) { return failed ? not_a_number<T>() : from_real<T>(i == j); });
-      strip.finish(work.panels, failed ? 0 : least(s + 1, PANELS), j < Q_COLUMNS, [&](int i) -> T& { return q(item, i, j); });
+    // NVRTC cannot discard a branch that begins with a pragma.
+    if constexpr (is_used<Q>) {
+      ROLLED for (int s = ceil_div(Q_COLUMNS, STRIP) - 1 - squad.block(); s >= 0; s -= BLOCKS) {
+        const int j = s * STRIP + strip.column();
+        strip.fill(true, [&](int i) { return failed ? not_a_number<T>() : from_real<T>(i == j); });
+        strip.finish(work.panels, failed ? 0 : least(s + 1, PANELS), j < Q_COLUMNS, [&](int i) -> T& { return q(item, i, j); });
+      }
     }
   });
 }
