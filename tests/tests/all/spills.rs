@@ -64,3 +64,25 @@ fn nvrtc_compiles_for_other_architectures() {
         assert!(local_bytes(name, Dtype::Cf32, &[("n", 20)], architecture) < 256, "{name} on sm_{architecture}");
     }
 }
+
+/// What is not used is compiled out, and NVRTC has rejected branches that the emulator's compiler discards.
+#[test]
+#[ignore = "needs NVRTC"]
+fn nvrtc_compiles_each_result_alone() {
+    let cases: [(&str, &[&str]); 5] = [
+        (r#"Getrf(a: "a"), "x": Getri(lu: "f")"#, &["x", "f.pivots"]),
+        (r#"Qr(a: "a")"#, &["f.q", "f.r"]),
+        (r#"Qr(a: "a", pivoting: true)"#, &["f.q", "f.columns"]),
+        (r#"Gesvd(a: "a")"#, &["f.u", "f.vh"]),
+        (r#"Eigh(a: "a")"#, &["f.vectors"]),
+    ];
+    for (steps, results) in cases {
+        for (result, n) in results.iter().flat_map(|result| [(result, 5), (result, 260)]) {
+            let text = format!(
+                r#"Plan(inputs: {{ "a": (shape: [200, {n}, {n}]) }}, steps: {{ "f": {steps} }}, outputs: ["{result}"])"#
+            );
+            let compiled = executor::cuda::compile(&plan(&text, Dtype::F32, &[]).schedule_for("sm_90").unwrap());
+            compiled.unwrap_or_else(|error| panic!("{result} of {steps} at order {n}: {error}"));
+        }
+    }
+}
