@@ -85,6 +85,7 @@ fn with_threads(
         Action::Copy | Action::Report(_) => Some(Fit { rows: 1, columns: 1, scratch_bytes: 0, registers: 64 }),
         _ => Problem::of_stage(stage, items).fit(threads, choice),
     };
+    let fit = |stage| Problem::of_stage(stage, items).by_patches(threads, gpu).or_else(|| fit(stage));
     let fits: Vec<Fit> = kernel.stages.iter().map(fit).collect::<Option<_>>()?;
 
     let has_routine = kernel.stages.iter().any(|stage| stage.action.is_routine());

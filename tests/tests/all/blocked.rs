@@ -162,10 +162,11 @@ fn workspace_stays_near_the_matrices_own_size() {
 #[ignore = "needs NVRTC"]
 fn nvrtc_compiles_them_for_every_architecture() {
     for (architecture, dtype) in Gpu::KNOWN.into_iter().zip(FLOATS.into_iter().cycle()) {
-        for text in [three_pipelines(GENERAL, "p"), example("trsm")] {
+        for text in [three_pipelines(GENERAL, "p"), example("trsm"), example("potri")] {
             let schedule = schedule_for(&plan(&text, dtype, &[("n", 500)]), architecture, Some(true));
             assert!(!blocked_grids(&schedule).is_empty());
-            for launch in schedule.programs[0].launches.iter().filter(|launch| launch.engine.is_blocked()) {
+            for launch in schedule.programs[0].launches.iter().filter(|launch| matches!(launch.engine, Engine::Grid(_)))
+            {
                 let used = resources(&generate(&schedule, launch, true), architecture)
                     .unwrap_or_else(|error| panic!("{error}"));
                 assert!(used.stack_bytes <= 512, "{dtype} on sm_{architecture}: {used:?}");

@@ -176,7 +176,13 @@ const PRODUCTS: &str =
 
 fn products(machine: Machine) {
     let text = with_steps(PRODUCTS, r#""c", "left", "right", "gram""#);
-    for (dtype, m, n, k) in [(Dtype::F16, 4, 5, 6), (Dtype::Cf64, 17, 9, 2), (Dtype::F32, 70, 33, 41)] {
+    for (dtype, m, n, k) in [
+        (Dtype::F16, 4, 5, 6),
+        (Dtype::Cf64, 17, 9, 2),
+        (Dtype::F32, 70, 31, 41),
+        (Dtype::F64, 32, 32, 32),
+        (Dtype::Cf32, 9, 27, 35),
+    ] {
         machine.check(
             &plan(&text, dtype, &[("m", m), ("n", n), ("k", k)]),
             &Options::default(),

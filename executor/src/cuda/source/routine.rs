@@ -25,7 +25,7 @@ pub fn headers(action: Action, engine: &Engine) -> &'static [&'static str] {
         }
         _ if engine.is_blocked() => &[CORNER, BAND, TASKS, include_str!("../kernels/blocked_triangle.cuh")],
         Action::Copy => &[include_str!("../kernels/transpose.cuh")],
-        Action::Product if matches!(engine, Engine::Teams(_)) => &[include_str!("../kernels/product.cuh")],
+        Action::Product if matches!(engine, Engine::Teams(_)) => &[PATCH, include_str!("../kernels/product.cuh")],
         Action::Product | Action::Lauum => &[PATCH, include_str!("../kernels/product_grid.cuh")],
         Action::Getrf { .. } | Action::Invert => &[include_str!("../kernels/lu.cuh")],
         Action::Order => &[include_str!("../kernels/order.cuh")],

@@ -2,9 +2,9 @@
 //!
 //! Each deals its matrix out cyclically over `rows × columns` threads, which keep their shares in registers.
 
-use super::{Fit, Problem};
+use super::{Fit, Problem, product};
 use crate::schedule::{Geometry, Grid};
-use crate::{Action, Dtype, Gpu, TeamChoice};
+use crate::{Action, Gpu, TeamChoice};
 
 /// Registers for addresses, indices and a division, beside a thread's share of the matrix.
 const OTHER_REGISTERS: usize = 40;
@@ -12,7 +12,7 @@ const OTHER_REGISTERS: usize = 40;
 const RESULT_REGISTERS: usize = 64;
 /// Instructions beyond which an elimination takes seconds to compile, and overflows the instruction cache.
 const LONG_CODE: usize = 6000;
-/// Multiply-adds for each item beyond which cuBLAS, with its tensor cores, is faster than a team.
+/// Multiply-adds for each item beyond which a launch of its own is faster than a team.
 const PRODUCT_WORK: usize = 1 << 19;
 /// Right-hand sides up to which a solve streams its triangle once for each.
 pub const STREAMED_COLUMNS: usize = 4;
@@ -110,12 +110,12 @@ fn shaped(problem: &Problem, rows: usize, columns: usize) -> Option<(usize, Fit)
 }
 
 /// Whether a routine whose operands are already in memory is faster alone than on chip: a long solve streams its
-/// triangle, and a product in double precision gains from cuBLAS's tensor cores.
-pub fn is_better_alone(problem: &Problem) -> bool {
-    let &Problem { action, dtype, m, n, k, .. } = problem;
+/// triangle, and a product with nothing to fuse gets tiles of its own.
+pub fn is_better_alone(problem: &Problem, gpu: &Gpu, is_output: bool) -> bool {
+    let &Problem { action, m, n, k, .. } = problem;
     match action {
         Action::Solve { .. } => n > 64 && k <= STREAMED_COLUMNS,
-        Action::Product => dtype.real() == Dtype::F64 && m.min(n).min(k) >= 48,
+        Action::Product => is_output && m.min(n).min(k) > 32 && product::beats_vendor(problem, gpu),
         _ => false,
     }
 }

@@ -85,9 +85,7 @@ impl Problem {
         let problem = Self::of(action, graph, &node.operands);
         let is_supplied = |x: &Value| matches!(graph.node(under_views(graph, x.node)).op, Op::Read(_));
         let supplied = node.operands.iter().take(if action == Action::Product { 2 } else { 1 }).all(is_supplied);
-        let is_better =
-            |gpu| dense::is_better_alone(&problem) || (is_output && product::is_better_alone(&problem, gpu));
-        let alone = matches!(target, Target::Cuda(gpu) if supplied && is_better(gpu));
+        let alone = matches!(target, Target::Cuda(gpu) if supplied && dense::is_better_alone(&problem, gpu, is_output));
         !action.is_routine() || (problem.fits_on_chip(target) && !alone)
     }
 

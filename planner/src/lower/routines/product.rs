@@ -1,11 +1,23 @@
-//! Products in tiles on the double-precision tensor cores, and the rule that prefers them to cuBLAS.
+//! Products on the double-precision tensor cores, in a team or in a grid of tiles, and the rules that prefer them.
 
-use super::{Problem, register_limit};
+use super::{Fit, Problem, register_limit};
 use crate::schedule::{Geometry, Grid};
 use crate::{Action, Dtype, Gpu, Options};
 
 /// The ways to deal a tile out: warps down it, and across it.
 const WARPS: [(usize, usize); 4] = [(2, 2), (1, 4), (4, 1), (2, 1)];
+
+impl Problem {
+    /// How a team of whole warps computes a product in patches, if that is faster than multiply-adds.
+    pub fn by_patches(&self, threads: usize, gpu: &Gpu) -> Option<Fit> {
+        let &Self { action, dtype, m, n, k, .. } = self;
+        let fills_patches = action == Action::Product && dtype != Dtype::F16 && m.min(n) >= 8 && k >= 12;
+        // Its tiles are padded for the 4 × 4 lanes that read at once.
+        let fit = Fit { rows: 4, columns: 4, scratch_bytes: 0, registers: 128 };
+        let can_run = gpu.has_fast_doubles() && threads >= 32 && fit.registers <= register_limit(threads);
+        (fills_patches && can_run).then_some(fit)
+    }
+}
 
 /// The kernel, which needs no scratch, unless the problem is left to cuBLAS.
 pub fn grid(problem: &Problem, gpu: &Gpu, options: &Options) -> Option<(Grid, usize)> {
@@ -23,7 +35,7 @@ pub fn grid(problem: &Problem, gpu: &Gpu, options: &Options) -> Option<(Grid, us
 
 /// cuBLAS has the tensor cores too in double precision, and is the faster wherever it can fill its own tiles. It also
 /// has kernels for narrow results, and can share a long sum among blocks.
-fn beats_vendor(problem: &Problem, gpu: &Gpu) -> bool {
+pub fn beats_vendor(problem: &Problem, gpu: &Gpu) -> bool {
     let &Problem { action, dtype, m, n, k, items, shares_operand } = problem;
     let (entries, is_ragged) = (m.saturating_mul(k), [m, k].iter().any(|length| (1..=48).contains(&(length % 64))));
     let is_faster = match dtype {
@@ -34,12 +46,6 @@ fn beats_vendor(problem: &Problem, gpu: &Gpu) -> bool {
     };
     let is_long = n / 4 > m.max(k) && entries.saturating_mul(items) < 1024 * gpu.multiprocessors;
     gpu.has_fast_doubles() && (action == Action::Lauum || (is_faster && m.min(k) >= 24 && !is_long))
-}
-
-/// Whether a product from memory to memory is faster in tiles than in a team that could hold it.
-pub fn is_better_alone(problem: &Problem, gpu: &Gpu) -> bool {
-    let &Problem { action, m, n, k, .. } = problem;
-    action == Action::Product && m.min(n).min(k) > 32 && beats_vendor(problem, gpu)
 }
 
 /// The grid in which each warp has a patch of `8 down` rows and `16 across` columns, after a cost that ranks it.
