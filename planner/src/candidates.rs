@@ -11,8 +11,13 @@ use crate::{Options, TeamChoice};
 pub fn candidates(schedule: &Schedule, given: &Options) -> Vec<(String, Options)> {
     let mut found = Vec::new();
     if given.team.is_none() {
-        for team @ TeamChoice { rows, columns } in nearby_teams(schedule) {
-            found.push((format!("teams of {rows} × {columns}"), Options { team: Some(team), ..given.clone() }));
+        for team @ TeamChoice { rows, columns, panels } in nearby_teams(schedule) {
+            let name = if panels {
+                format!("teams of {} by panels", rows * columns)
+            } else {
+                format!("teams of {rows} × {columns}")
+            };
+            found.push((name, Options { team: Some(team), ..given.clone() }));
         }
     }
     if given.blocked.is_none() {
@@ -37,8 +42,9 @@ fn nearby_teams(schedule: &Schedule) -> impl Iterator<Item = TeamChoice> {
     }
     sizes.into_iter().flat_map(|threads| {
         let rows = (0..=threads.min(32).ilog2()).map(|power| 1 << power);
-        rows.filter(move |rows| 4 * rows * rows >= threads)
-            .map(move |rows| TeamChoice { rows, columns: threads / rows })
+        let team = move |rows, panels| TeamChoice { rows, columns: threads / rows, panels };
+        let dealt = rows.filter(move |rows| 4 * rows * rows >= threads).map(move |rows| team(rows, false));
+        dealt.chain([team(threads.min(32), true)])
     })
 }
 
@@ -61,7 +67,8 @@ mod tests {
         let (free, has) = (Options::default(), |names: Vec<String>, word| names.iter().any(|name| name.contains(word)));
         assert!(has(changes(12, &free), "teams") && has(changes(12, &free), "unfused"));
         assert!(has(changes(500, &free), "vendor"));
-        let fixed = Options { team: Some(TeamChoice { rows: 4, columns: 4 }), blocked: Some(true), ..free };
+        let fixed =
+            Options { team: Some(TeamChoice { rows: 4, columns: 4, panels: false }), blocked: Some(true), ..free };
         assert!(!has(changes(12, &fixed), "teams") && !has(changes(500, &fixed), "vendor"));
     }
 }

@@ -108,7 +108,7 @@ impl Uplo {
 
 /// The negative values of `.info`. A positive one is LAPACK's 1-based index of the offending pivot.
 pub mod info {
-    /// A NaN or an infinity in the matrix, or a pivot that overflowed or whose reciprocal did.
+    /// A NaN or an infinity in the matrix, or a pivot that overflowed or is too small to invert.
     pub const NOT_FINITE: i32 = -1;
     /// An iteration did not converge.
     pub const NO_CONVERGENCE: i32 = -2;

@@ -85,6 +85,8 @@ pub struct TeamChoice {
     pub rows: usize,
     /// Threads along its columns: a power of two.
     pub columns: usize,
+    /// Whether LU and Cholesky go a panel at a time on the tensor cores. Only the number of threads then matters.
+    pub panels: bool,
 }
 
 impl Default for Options {

@@ -155,8 +155,8 @@ static float rsqrtf(float x) { return 1 / sqrt(x); }
 // As in the kernels' platform.cuh.
 static char* dynamic_shared() { return emulator::block->shared; }
 // A copy happens as late as it may, which shows a missing wait.
-template <bool CACHED = true, class T> static void start_copy(T& to, const T& from) {
-  emulator::fiber->copies = new emulator::Copy{&to, &from, sizeof(T), emulator::fiber->groups, emulator::fiber->copies};
+template <bool CACHED = true, class T> static void start_copy(T& to, const T& from, bool wanted = true) {
+  if (wanted) emulator::fiber->copies = new emulator::Copy{&to, &from, sizeof(T), emulator::fiber->groups, emulator::fiber->copies};
 }
 static void close_copies() { ++emulator::fiber->groups; }
 template <int LATEST> static void finish_closed_copies() {
@@ -172,6 +172,7 @@ static void finish_copies() { close_copies(), finish_closed_copies<0>(); }
 static double estimate_reciprocal(double x) { return __hiloint2double(__double2hiint(1 / x), 0); }
 static float estimate_reciprocal(float x) { return 1 / x; }
 static double estimate_reciprocal_root(double x) { return __hiloint2double(__double2hiint(1 / sqrt(x)), 0); }
+static float estimate_reciprocal_root(float x) { return 1 / sqrt(x); }
 static void let_others_run() { emulator::yield(); }
 template <class R> static void store_together(R* place, R x, R y) { place[0] = x, place[1] = y; }
 struct Barrier { int number, warps; };
@@ -179,6 +180,8 @@ static void open_barrier(Barrier barrier) { emulator::meet(emulator::block->numb
 static void pass_barrier(Barrier barrier) { emulator::meet(emulator::block->numbered[barrier.number], 32 * barrier.warps, 0); }
 static void fence() {}
 static unsigned load_acquire(const unsigned& word) { return word; }
+template <class T> static T* settled(T* place) { return place; }
+static void wait_cycles(unsigned) {}
 static int opaque(int x) { return x; }
 static double opaque(double x) { return x; }
 static float opaque(float x) { return x; }

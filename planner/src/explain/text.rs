@@ -1,7 +1,7 @@
 //! A schedule for a terminal.
 
 use super::*;
-use crate::schedule::{Part, Stage};
+use crate::schedule::{Part, Stage, StagePlacement};
 
 /// Launches, their dependencies and the memory map, for a terminal.
 pub fn text(schedule: &Schedule) -> String {
@@ -39,7 +39,8 @@ fn describe(schedule: &Schedule, at: usize, launch: &Launch) -> Vec<String> {
         let operands = join(stage.operands.iter().map(|operand| operand.ty()));
         let team = match &launch.engine {
             Engine::Teams(teams) if teams.threads > 1 && stage.action.item_rank() == 2 => {
-                format!(" on {}x{}", teams.stages[at].rows, teams.stages[at].columns)
+                let StagePlacement { rows, columns, panels, .. } = teams.stages[at];
+                format!(" on {rows}x{columns}{}", if panels { " by panels" } else { "" })
             }
             _ => String::new(),
         };

@@ -31,7 +31,8 @@ pub fn place(kernel: &Kernel, buffers: &[Buffer], gpu: &Gpu, choice: Option<Team
     // Tiles can leave too few warps on a multiprocessor to hide any latency. Larger teams then share them.
     let is_roomy = |teams: &Teams| {
         let Geometry { blocks, threads, resident_blocks, .. } = teams.geometry;
-        resident_blocks * threads >= 256 || blocks <= resident_blocks * gpu.multiprocessors
+        let enough = if has_panels(&teams.stages) { 128 } else { 256 };
+        resident_blocks * threads >= enough || blocks <= resident_blocks * gpu.multiprocessors
     };
     let mut larger = (preferred.ilog2()..=10).filter_map(|power| with_threads(kernel, buffers, gpu, 1 << power, None));
     let smaller =
@@ -41,6 +42,10 @@ pub fn place(kernel: &Kernel, buffers: &[Buffer], gpu: &Gpu, choice: Option<Team
         Some(first) => larger.find(is_roomy).or(Some(first)),
         None => smaller(),
     }
+}
+
+fn has_panels(stages: &[StagePlacement]) -> bool {
+    stages.iter().any(|stage| stage.panels)
 }
 
 /// The team for a stage of a kernel that only copies and reduces.
@@ -69,21 +74,17 @@ fn with_threads(
     choice: Option<TeamChoice>,
 ) -> Option<Teams> {
     let items = kernel.items();
+    let plain = Fit { rows: 1, columns: 1, registers: 64, ..Fit::default() };
     let fit = |stage: &Stage| match stage.action {
         Action::Reduce { axes, .. } => {
             let shape = &stage.operands[0].shape;
             let (outputs, folded) = shape.split_at(shape.len() - axes);
             let spare = threads / count(outputs);
             let lanes = if folds_along_memory(kernel, stage, buffers) { spare.max(count(folded) / 4) } else { spare };
-            Some(Fit {
-                rows: 1 << lanes.min(count(folded)).clamp(1, threads.min(32)).ilog2(),
-                columns: 1,
-                scratch_bytes: 0,
-                registers: 64,
-            })
+            Some(Fit { rows: 1 << lanes.min(count(folded)).clamp(1, threads.min(32)).ilog2(), ..plain })
         }
-        Action::Copy | Action::Report(_) => Some(Fit { rows: 1, columns: 1, scratch_bytes: 0, registers: 64 }),
-        _ => Problem::of_stage(stage, items).fit(threads, choice),
+        Action::Copy | Action::Report(_) => Some(plain),
+        _ => Problem::of_stage(stage, items).fit(threads, gpu, choice),
     };
     let fit = |stage| Problem::of_stage(stage, items).by_patches(threads, gpu).or_else(|| fit(stage));
     let fits: Vec<Fit> = kernel.stages.iter().map(fit).collect::<Option<_>>()?;
@@ -97,6 +98,7 @@ fn with_threads(
     let placement = |fit: &Fit| StagePlacement {
         rows: fit.rows,
         columns: fit.columns,
+        panels: fit.panels,
         scratch_offset: 0,
         scratch_bytes: if fit.scratch_bytes == 0 { 0 } else { (fit.scratch_bytes.div_ceil(16) | 1) * 16 },
     };
@@ -125,5 +127,8 @@ fn with_threads(
         cooperative: false,
     };
     i32::try_from(blocks).ok()?;
-    Some(Teams { geometry, threads, crew_items, crew_bytes, tiles, stages })
+    // Short items soon fall out of step by themselves.
+    let wave = resident_blocks * gpu.multiprocessors;
+    let staggered_blocks = if has_panels(&stages) && blocks >= 2 * wave { wave } else { 0 };
+    Some(Teams { geometry, threads, crew_items, crew_bytes, staggered_blocks, tiles, stages })
 }

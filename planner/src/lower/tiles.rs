@@ -1,7 +1,7 @@
 //! Lays a kernel's tiles and scratch out in a crew's shared memory, reusing the bytes of those that are dead.
 
 use super::routines::Problem;
-use crate::schedule::{Formula, Kernel, Place, StagePlacement, TileLayout, TilePlacement};
+use crate::schedule::{Formula, Kernel, Place, Stage, StagePlacement, TileLayout, TilePlacement};
 use crate::{Action, Affine, Layout, Type, Uplo};
 
 /// Shared memory serves this many bytes at once, if they lie in different banks.
@@ -16,7 +16,7 @@ pub fn most_bytes(ty: &Type) -> usize {
 /// How a kernel's stages use one tile.
 #[derive(Clone, Default)]
 struct Uses {
-    /// The first and the last time. Stage s reads at 2s and writes at 2s + 1, and most read on while they write.
+    /// The first and the last time. Stage s reads at 3s and writes at 3s + 2, and most read on while they write.
     life: Option<(usize, usize)>,
     /// The team of the first routine that deals it out.
     team: Option<(usize, usize)>,
@@ -24,6 +24,20 @@ struct Uses {
     triangle: Option<Uplo>,
     /// Whether it is the same for every item.
     common: bool,
+}
+
+/// Whether a stage begins by copying its operand into its result, which costs nothing if the two coincide.
+fn works_in_result(stage: &Stage, placement: &StagePlacement) -> bool {
+    placement.panels && stage.action == Action::Potrf
+}
+
+/// The tiles of such a stage's operand and result, if they can coincide.
+fn in_place(at: usize, stage: &Stage, uses: &[Uses]) -> Option<(usize, usize)> {
+    let ((Place::Tile(from), _), Place::Tile(to)) = (stage.operands[0].as_load()?, stage.results[0]?) else {
+        return None;
+    };
+    let Uses { life, triangle, common, .. } = uses[from];
+    (life?.1 == 3 * at + 2 && triangle == uses[to].triangle && !common).then_some((from, to))
 }
 
 fn uses(kernel: &Kernel, stages: &[StagePlacement]) -> Vec<Uses> {
@@ -37,7 +51,10 @@ fn uses(kernel: &Kernel, stages: &[StagePlacement]) -> Vec<Uses> {
         let common = stage.action == Action::Copy && is_common(&stage.operands[0]);
         let mut touch = |place: Place, time: usize, triangle: &dyn Fn(&Uses) -> Option<Uplo>| {
             let Place::Tile(tile) = place else { return };
-            let team = stage.action.is_routine().then_some((stages[at].rows, stages[at].columns));
+            // A warp that holds panels reads 64 bytes of each row, 32 at a time if they are real.
+            let banded = (32 / kernel.tiles[tile].dtype.bytes(), 4);
+            let team = if stages[at].panels { banded } else { (stages[at].rows, stages[at].columns) };
+            let team = stage.action.is_routine().then_some(team);
             let last = uses[tile].life.map_or(time, |life| life.1);
             uses[tile] = Uses {
                 life: Some((time, last)),
@@ -47,13 +64,15 @@ fn uses(kernel: &Kernel, stages: &[StagePlacement]) -> Vec<Uses> {
             };
         };
         for (which, place) in stage.results.iter().enumerate().filter_map(|(which, place)| Some((which, (*place)?))) {
-            touch(place, 2 * at + 1, &|later| match (stage.action, which) {
+            touch(place, 3 * at + 2, &|later| match (stage.action, which) {
                 (Action::Potrf, 0) => Some(Uplo::Lower),
                 (Action::Copy, _) => later.triangle,
                 _ => None,
             });
         }
-        let absorbs = stage.action.is_routine() && Problem::of_stage(stage, 1).absorbs_operand();
+        let absorbs = stage.action.is_routine()
+            && Problem::of_stage(stage, 1).absorbs_operand()
+            && !works_in_result(stage, &stages[at]);
         for (which, operand) in stage.operands.iter().enumerate() {
             let whole = Affine::identity(&[&kernel.batch[..], &operand.shape].concat()).split_off(kernel.batch.len());
             for (place, index) in operand.loads() {
@@ -64,7 +83,7 @@ fn uses(kernel: &Kernel, stages: &[StagePlacement]) -> Vec<Uses> {
                     (Action::Solve { uplo, .. }, 0) if is_whole => Some(uplo),
                     _ => None,
                 };
-                touch(place, 2 * at + usize::from(!absorbs), &|later| {
+                touch(place, 3 * at + if absorbs { 0 } else { 2 }, &|later| {
                     read.filter(|_| later.life.is_none() || later.triangle == read)
                 });
             }
@@ -82,15 +101,22 @@ pub fn place(
     limit: usize,
 ) -> Option<(Vec<TilePlacement>, usize)> {
     let uses = uses(kernel, stages);
-    let scratch_lives = (0..stages.len()).map(|at| (2 * at, 2 * at + 1));
-    let lives: Vec<_> = uses.iter().map(|uses| uses.life.unwrap_or_default()).chain(scratch_lives).collect();
+    // An elimination by panels has its matrix in registers for as long as it needs scratch.
+    let scratch_life = |at: usize| if stages[at].panels { (3 * at + 1, 3 * at + 1) } else { (3 * at, 3 * at + 2) };
+    let tile_lives = uses.iter().map(|uses| uses.life.unwrap_or_default());
+    let mut lives: Vec<_> = tile_lives.chain((0..stages.len()).map(scratch_life)).collect();
+    let working = kernel.stages.iter().enumerate().filter(|&(at, stage)| works_in_result(stage, &stages[at]));
+    let coinciding: Vec<_> = working.filter_map(|(at, stage)| in_place(at, stage, &uses)).collect();
+    coinciding.iter().rev().for_each(|&(from, to)| lives[from].1 = lives[to].1);
     [true, false].into_iter().find_map(|padded| {
         let lay_out = |(ty, uses): (_, &Uses)| {
             lay_out(ty, uses.triangle, uses.team.filter(|_| padded), threads, if uses.common { 1 } else { crew_items })
         };
         let (mut tiles, mut bytes): (Vec<_>, Vec<_>) = kernel.tiles.iter().zip(&uses).map(lay_out).unzip();
         bytes.extend(stages.iter().map(|stage| stage.scratch_bytes * crew_items));
-        let (offsets, total) = first_fit(&bytes, &lives);
+        coinciding.iter().for_each(|&(_, to)| bytes[to] = 0);
+        let (mut offsets, total) = first_fit(&bytes, &lives);
+        coinciding.iter().for_each(|&(from, to)| offsets[to] = offsets[from]);
         let places = tiles.iter_mut().map(|tile| &mut tile.offset);
         places
             .chain(stages.iter_mut().map(|stage| &mut stage.scratch_offset))

@@ -61,7 +61,9 @@ pub struct Teams {
     pub crew_items: usize,
     /// Shared memory for a crew.
     pub crew_bytes: usize,
-    /// Where each of the kernel's tiles lies in it.
+    /// How many of the first blocks start one after another, so that some compute while others wait for memory.
+    pub staggered_blocks: usize,
+    /// Where each of the kernel's tiles lies in a crew's shared memory.
     pub tiles: Vec<TilePlacement>,
     /// How each stage uses the team.
     pub stages: Vec<StagePlacement>,
@@ -97,6 +99,8 @@ pub struct StagePlacement {
     pub rows: usize,
     /// Threads along its columns. `rows × columns` is at most the team.
     pub columns: usize,
+    /// Whether it is the action's routine by panels, in which `columns` counts warps.
+    pub panels: bool,
     /// Bytes of the crew's shared memory before the first item's scratch.
     pub scratch_offset: usize,
     /// Bytes of scratch for each item: a multiple of 16.

@@ -81,6 +81,7 @@ fn on_gpu() -> Schedule {
             run_items: usize::MAX,
             layout: TileLayout::Strided(vec![1, 8]),
         }],
+        staggered_blocks: 0,
         stages: vec![StagePlacement::default(); 2],
     };
     let ([a, factor, info], tile) = ([a, l, info].map(Place::Buffer), Place::Tile(0));

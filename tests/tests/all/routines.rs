@@ -6,6 +6,7 @@ use tests::{FLOATS, Machine, example, on_machines, plan};
 on_machines! {
     pipelines: emulated = Emulator, busy = BusyEmulator, cpu = Cpu;
     every_team: busy = BusyEmulator;
+    by_panels: busy = BusyEmulator;
     factors_and_pivots: emulated = Emulator, busy = BusyEmulator;
     tied_pivots_are_lapacks: emulated = Emulator, cpu = Cpu;
     failures: emulated = Emulator, busy = BusyEmulator, cpu = Cpu;
@@ -59,10 +60,28 @@ fn pipelines(machine: Machine) {
 
 fn every_team(machine: Machine) {
     for (rows, columns, n) in [(1, 1, 4), (1, 4, 7), (8, 1, 11), (4, 8, 19), (32, 1, 9), (2, 32, 13), (16, 8, 35)] {
-        let options = Options { team: Some(TeamChoice { rows, columns }), ..Options::default() };
+        let options = Options { team: Some(TeamChoice { rows, columns, panels: false }), ..Options::default() };
         let plan = plan(&three_pipelines(GENERAL, "p"), Dtype::F64, &[("n", n)]);
         machine.check(&plan, &options, 200.0, &format!("{rows} × {columns}"));
     }
+}
+
+fn in_panels(warps: usize) -> Options {
+    Options { team: Some(TeamChoice { rows: 32, columns: warps, panels: true }), ..Options::default() }
+}
+
+fn by_panels(machine: Machine) {
+    use Dtype::*;
+    for (dtype, n, warps) in [(F64, 3, 1), (Cf32, 18, 1), (F64, 43, 1), (F32, 53, 2), (Cf64, 31, 4), (F64, 78, 8)] {
+        let plan = plan(&three_pipelines(GENERAL, "p"), dtype, &[("n", n), ("batch", 3)]);
+        machine.check(&plan, &in_panels(warps), 200.0, &format!("{dtype}, n = {n}, {warps} warps"));
+    }
+    for (dtype, n, warps) in [(F64, 21, 1), (Cf32, 35, 2)] {
+        failing(machine, &in_panels(warps), dtype, n);
+    }
+    // The operand outlives the factorization, which therefore cannot work in its tile.
+    let steps = r#""q": Expr("p @ p.H"), "l": Potrf(a: "q"), "rest": Expr("q @ l")"#;
+    machine.check(&plan(&with_steps(steps, r#""rest""#), F64, &[("n", 19)]), &in_panels(1), 200.0, "apart");
 }
 
 fn factors_and_pivots(machine: Machine) {
@@ -210,13 +229,21 @@ fn beyond_the_chip(machine: Machine) {
 }
 
 fn pivots_at_the_ends_of_the_range(machine: Machine) {
-    for (dtype, ends) in
-        [(Dtype::F32, [f32::MAX.into(), f32::MIN_POSITIVE.into()]), (Dtype::F64, [f64::MAX, f64::MIN_POSITIVE])]
-    {
-        let text = example("invdet").replace("Normal(seed: 1)", &format!(r#"Value("diag({ends:?})")"#));
-        let outcome = machine.run(&plan(&text, dtype, &[("n", 2), ("batch", 1)]), &Options::default());
-        let products = [0, 1].map(|end| outcome.array("inverse").get(3 * end).re * ends[end]);
-        assert!(outcome.status.is_none() && products.iter().all(|x| (x - 1.0).abs() < 1e-6), "{dtype}: {products:?}");
+    let ends = [(Dtype::F32, [f32::MAX.into(), f32::MIN_POSITIVE.into()]), (Dtype::F64, [f64::MAX, f64::MIN_POSITIVE])];
+    for (dtype, ends) in ends {
+        let text = with_steps(
+            &format!(
+                r#""d": Expr("diag({ends:?}) + 0 * a"), "lu": Getrf(a: "d"), "inverse": Getri(lu: "lu"), "l": Potrf(a: "d")"#
+            ),
+            r#""inverse", "l""#,
+        );
+        for options in [Options::default(), in_panels(1)] {
+            let outcome = machine.run(&plan(&text, dtype, &[("n", 2), ("batch", 1)]), &options);
+            let corner = |name, end: usize| outcome.array(name).get(3 * end).re;
+            let ones = [0, 1].map(|end| [corner("inverse", end) * ends[end], corner("l", end) / ends[end].sqrt()]);
+            let is_right = ones.as_flattened().iter().all(|x| (x - 1.0).abs() < 1e-6);
+            assert!(outcome.status.is_none() && is_right, "{dtype}: {ones:?}");
+        }
     }
 }
 

@@ -229,7 +229,7 @@ fn qr_on_chip(machine: Machine) {
 
 fn qr_on_every_team(machine: Machine) {
     for (rows, columns) in [(1, 1), (1, 8), (8, 1), (32, 2), (2, 32)] {
-        Case { team: Some(TeamChoice { rows, columns }), ..case(machine, Dtype::F32, 7, 5) }.qr();
+        Case { team: Some(TeamChoice { rows, columns, panels: false }), ..case(machine, Dtype::F32, 7, 5) }.qr();
     }
 }
 
@@ -347,7 +347,7 @@ fn diagonal_matrices_are_exact(machine: Machine) {
 fn neighbours_change_no_bit(machine: Machine) {
     let fields = ["u", "s", "vh"];
     let batches: [&[&str]; 2] = [&[GAUSSIAN, "0 * g"], &[GAUSSIAN, ONES]];
-    let team = Some(TeamChoice { rows: 1, columns: 4 });
+    let team = Some(TeamChoice { rows: 1, columns: 4, panels: false });
     let outcomes = batches
         .map(|batch| Case { team, ..case(machine, Dtype::F64, 7, 7).on(batch) }.run(r#"Gesvd(a: "a")"#, &fields));
     for name in fields.map(|field| format!("f.{field}")) {

@@ -90,7 +90,10 @@ fn families(schedule: &Schedule, is_busy: bool) -> impl Iterator<Item = String> 
     let programs = schedule.programs.iter().filter(|program| program.signature.name == "compute");
     programs.flat_map(|program| &program.launches).flat_map(move |launch| {
         let engine = match &launch.engine {
-            Engine::Teams(teams) => format!("teams {:?}", (teams.threads > 1, teams.threads.cmp(&32))),
+            Engine::Teams(teams) => {
+                let panels = teams.stages.iter().find(|stage| stage.panels).map(|stage| stage.columns > 4);
+                format!("teams {:?}", (teams.threads > 1, teams.threads.cmp(&32), panels))
+            }
             Engine::Grid(grid) => {
                 format!("grid {:?}", (grid.blocked, grid.geometry.cooperative, grid.blocking.len(), is_busy))
             }

@@ -6,9 +6,6 @@
 // The width of a panel, and the order of a tile. A complex product does four times the work on twice the bytes.
 template <class T> constexpr int TILE = is_complex<T> ? 32 : 64;
 
-template <class T> struct Doubled { using Type = double; };
-template <class R> struct Doubled<Complex<R>> { using Type = cf64; };
-
 template <class T> DEVICE Pair<T> conjugate(Pair<T> pair) { return {conjugate(pair.left), conjugate(pair.right)}; }
 
 DEVICE double packed(cf32 x) { return __hiloint2double(to_bits(x.im), to_bits(x.re)); }
@@ -56,7 +53,7 @@ template <class T> struct Tile {
 };
 
 // Eight entries of a band's row on their way to one thread, spaced so that threads fall in different banks.
-template <class T> using StagedRow = typename Doubled<T>::Type[10];
+template <class T> using StagedRow = Double<T>[10];
 
 // Reads pairs through a function of single entries.
 template <class F> DEVICE auto by_pairs(F entry) {
@@ -77,7 +74,7 @@ template <class E> DEVICE void add_block(E (&c)[4], const E (&a)[4], E left, E r
 }
 
 // WIDTH columns of a matrix of T, held as E. Functions that move it take a row, an even column, and a pair.
-template <class T, int WIDTH = TILE<T>, class E = typename Doubled<T>::Type> struct Band {
+template <class T, int WIDTH = TILE<T>, class E = Double<T>> struct Band {
   static constexpr int BLOCKS = WIDTH / 8;
   E x[BLOCKS][4] = {};  // in each 8 columns: the pair in `row`, then that in `row + 8`
 

@@ -6,7 +6,7 @@
 
 template <class T, int N, bool JORDAN, bool EXACT, int THREADS, int DOWN, int SIDE, int AHEAD, int SHARED_BYTES, i64 RECORD_BYTES, i64 WORK_BYTES>
 struct Strip {
-  using E = typename Doubled<T>::Type;
+  using E = Double<T>;
   using Slices = Slice<T, JORDAN, EXACT, THREADS, DOWN, 8>;
   static constexpr int ROWS = DOWN * THREADS, SLICES = ceil_div(N, 8), STRIPS = ceil_div(N, SIDE), BLOCKS = SIDE / 8, RUN = Run<T>::LENGTH;
   static_assert(ROWS >= N && SIDE % 8 == 0 && SIDE <= THREADS);

@@ -4,7 +4,7 @@
 // Factors the 8 columns from `left` that are `staged`, into the tile. Each lane of a warp factors their corner for
 // itself, which needs no exchange, and solves for its share of the rows. Returns the `info` of their pivots.
 template <class T> DEVICE int factor_columns(const StagedRow<T>* staged, Tile<T> tile, int left) {
-  using E = typename Doubled<T>::Type;
+  using E = Double<T>;
   constexpr int DOWN = TILE<T> / 32;
   const int lane = threadIdx.x % 32;
   E corner[8][8], a[DOWN][8];
@@ -34,7 +34,7 @@ template <class T> DEVICE int factor_columns(const StagedRow<T>* staged, Tile<T>
 // Factors the tile whose bands the block's warps hold, and leaves it in `tile`, with zeros above the diagonal of each
 // 8 columns. The first warp, whose own band is soon done, factors them, and gets the `info` of their pivots.
 template <class T> DEVICE int factor_tile(Band<T>& band, Tile<T> tile, StagedRow<T>* staged, int order) {
-  using E = typename Doubled<T>::Type;
+  using E = Double<T>;
   const int first = shuffle<32>(threadIdx.x / 32, 0) * 16;
   auto meet = [] { pass_barrier({1, TILE<T> / 16}); };
   auto stage = [&] { UNROLL for (int h = 0; h < 2; ++h) (Pair<E>&)staged[first + band.row + 8 * h][band.column] = {band.x[0][2 * h], band.x[0][2 * h + 1]}; };

@@ -27,16 +27,16 @@ template <unsigned LINES, unsigned LENGTH> struct Lines { int slow, fast, first_
 // to a long one, which makes a rectangle.
 template <unsigned N, bool MIRRORED> struct Triangle {
   static constexpr unsigned count = N * (N + 1) / 2, even = 1 - N % 2;
-  unsigned slow, fast;
+  int slow, fast;
+  static DEVICE Triangle of(int line, int along) { return {MIRRORED ? int(N) - 1 - line : line, MIRRORED ? int(N) - 1 - along : along}; }
   static DEVICE Triangle at(unsigned e) {
     const unsigned pair = e / (N + even), along = e % (N + even), head = pair + even;
-    const unsigned slow = along < head ? head - 1 : N - 1 - pair, fast = along < head ? along : along - head;
-    return {MIRRORED ? N - 1 - slow : slow, MIRRORED ? N - 1 - fast : fast};
+    return of(along < head ? head - 1 : N - 1 - pair, along < head ? along : along - head);
   }
 };
 
-template <class Elements> constexpr bool is_triangle = false;
-template <unsigned N, bool MIRRORED> constexpr bool is_triangle<Triangle<N, MIRRORED>> = true;
+template <class Elements> constexpr unsigned triangle_order = 0;
+template <unsigned N, bool MIRRORED> constexpr unsigned triangle_order<Triangle<N, MIRRORED>> = N;
 
 template <int TEAM, int ITEMS, int CREWS, class Item> struct Crew {
   static constexpr unsigned size = greatest(TEAM, 32);
@@ -48,6 +48,12 @@ template <int TEAM, int ITEMS, int CREWS, class Item> struct Crew {
     const unsigned crew = CREWS == 1 ? 0 : threadIdx.x / size;
     first = (Item(blockIdx.x) * CREWS + crew) * ITEMS;
     shared = dynamic_shared() + crew * bytes;
+  }
+
+  // Spreads the starts of the first BLOCKS over the CYCLES that memory needs to serve them. Crews that start together
+  // stay in step, so that all wait for memory at once and then all leave it idle.
+  template <unsigned BLOCKS, unsigned CYCLES> DEVICE void stagger() const {
+    if (blockIdx.x < BLOCKS) wait_cycles((threadIdx.x / size * BLOCKS + blockIdx.x) * CYCLES / (CREWS * BLOCKS));
   }
 
   DEVICE bool has(unsigned slot) const { return items % (ITEMS * CREWS) == 0 || first + slot < items; }
@@ -101,15 +107,27 @@ template <int TEAM, int ITEMS, int CREWS, class Item> struct Crew {
     }
   }
 
-  // start(slot, e) for each of the Elements in the first SLOTS, where that starts a copy which `finish_copies` waits for.
+  // start(slot, e, live) for each of the Elements in the first SLOTS, where that starts a copy which `finish_copies` waits for.
   template <int SLOTS, class Elements, class Start> DEVICE void fetch(Start start) const {
-    using Way = Walk<SLOTS, Elements>;
-    // Unrolling turns addresses into constants, except in a triangle, where it only takes time to compile.
-    constexpr int unrolled = is_triangle<Elements> ? greatest(Way::slot_steps, 8u) : Way::steps <= 80 ? Way::steps : 32;
-    if (lane >= Way::busy) return;
+    if constexpr (constexpr int N = triangle_order<Elements>; N > 64 && SLOTS == 1) {
+      // A line to a warp leaves some lanes idle, but makes the addresses differ by constants.
+      constexpr int WARPS = size / 32, unrolled = N * N <= 16384 * WARPS ? N : 4;
+      const int along = lane % 32, warp = lane / 32;
 #pragma unroll unrolled
-    for (int step = 0; step < Way::steps; ++step) {
-      if (const auto visit = Way::at(step, lane); visit.live) start(visit.slot, visit.e);
+      for (int line = 0; line < N; line += WARPS) {
+        UNROLL for (int first = 0; first < N; first += 32)
+          if (first <= line) start(0, Elements::of(line + warp, first + along), first + along <= line + warp && (N % WARPS == 0 || line + warp < N));
+      }
+    } else {
+      using Way = Walk<SLOTS, Elements>;
+      // Unrolling turns addresses into constants, except in a triangle, where it only takes time to compile.
+      constexpr int unrolled = N ? greatest(Way::slot_steps, 8u) : Way::steps <= 128 ? Way::steps : 32;
+      if (lane >= Way::busy) return;
+#pragma unroll unrolled
+      for (int step = 0; step < Way::steps; ++step) {
+        const auto visit = Way::at(step, lane);
+        start(visit.slot, visit.e, visit.live);
+      }
     }
   }
 

@@ -13,7 +13,7 @@ template <class T> DEVICE T split_exponent(T x, int& exponent) {
 template <class T, int N, int ROWS, int COLUMNS, class Team, class D, class LogAbs, class Sign>
 DEVICE void log_product(Team team, char*, D d, LogAbs log_abs, Sign sign) {
   using W = decltype(to_double(T{}));
-  if (team.lane >= 32) return;
+  if (team.warp_number() > 0) return;
   W product = from_real<W>(1);
   int exponent = 0;
   for (int k = team.lane; k < N; k += Team::warp) product = split_exponent(product * split_exponent(to_double(d(k)), exponent), exponent);

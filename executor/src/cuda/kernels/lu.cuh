@@ -34,6 +34,12 @@ struct ExactKey {
   DEVICE int position() const { return ~bits >> 16; }
 };
 
+template <class T, int N> DEVICE void rotate_left(T (&x)[N], int by) {
+  T old[N];
+  UNROLL for (int c = 0; c < N; ++c) old[c] = x[c];
+  UNROLL for (int c = 0; c < N; ++c) x[c] = old[(c + by) % N];
+}
+
 template <class T, int M, int N, int ROWS, int COLUMNS, class Key> struct Elimination {
   static constexpr int STEPS = least(M, N), DOWN = ceil_div(M, ROWS), ACROSS = ceil_div(N, COLUMNS), SIZE = ROWS * COLUMNS;
   static constexpr bool EXACT = sizeof(Key) > sizeof(RoughKey);
@@ -76,28 +82,44 @@ template <class T, int M, int N, int ROWS, int COLUMNS, class Key> struct Elimin
   // unscaled. Without, `a` ends as L and U. A step's update of all but the next pivot's column is put off until that
   // pivot has been sought, so that the search overlaps it.
   template <bool JORDAN> DEVICE void run() {
-    constexpr int unrolled = SIZE <= 8 && STEPS <= 16 ? COLUMNS : 1;
     T multiplier[DOWN] = {}, pivot_row[ACROSS] = {};
     auto update = [&](int c) { UNROLL for (int i = 0; i < DOWN; ++i) a[i][c] = minus_product(a[i][c], multiplier[i], pivot_row[c]); };
-    UNROLL for (int j = 0; j < ceil_div(STEPS, COLUMNS); ++j) {
+    // Step k, whose column `owner` has in slot j.
+    auto step = [&](int k, int j, int owner, bool pending) {
+      if (pending) update(j);
+      Key key;
+      T next[DOWN];
+      if (SIZE <= 32 || column * ROWS / 32 == owner * ROWS / 32) seek<JORDAN>(k, j, owner, key, next);
+      UNROLL for (int c = JORDAN ? 0 : j + 1; c < ACROSS; ++c) if (c != j && pending) update(c);
+      if constexpr (SIZE > 32) {
+        team.sync();
+        key.bits = published_key[k & 1];
+      }
+      UNROLL for (int i = 0; i < DOWN; ++i) multiplier[i] = SIZE > 32 ? published_at(k, i) : next[i];
+      const int p = key.template row<M>();
+      mark(k, p, key.position());
+      share_row<0, DOWN>(p, JORDAN ? 0 : j, pivot_row);
+      if (!JORDAN && column <= owner) pivot_row[j] = T{};
+    };
+    if constexpr (JORDAN && DOWN * ACROSS * ACROSS * (1 + is_complex<T>) > 256) {
+      // Code for each slot would overflow the instruction cache. The slots move along instead, which costs nothing
+      // when an update writes them all anyway.
+      auto rotate = [&](int by) {
+        rotate_left(pivot_row, by);
+        UNROLL for (int i = 0; i < DOWN; ++i) rotate_left(a[i], by);
+      };
+      rotate(ACROSS - 1);
+      ROLLED for (int first = 0; first < STEPS; first += COLUMNS) {
+        rotate(1);
+        step(first, 0, 0, true);
+        ROLLED for (int owner = 1; owner < COLUMNS && (STEPS % COLUMNS == 0 || first + owner < STEPS); ++owner) step(first + owner, 0, owner, true);
+      }
+      rotate(1);
+    } else {
+      constexpr int unrolled = SIZE <= 8 && STEPS <= 16 ? COLUMNS : 1;
+      UNROLL for (int j = 0; j < ceil_div(STEPS, COLUMNS); ++j) {
 #pragma unroll unrolled
-      for (int owner = 0; owner < least(COLUMNS, STEPS - j * COLUMNS); ++owner) {
-        const int k = j * COLUMNS + owner;
-        const bool pending = unrolled < COLUMNS || k > 0;
-        if (pending) update(j);
-        Key key;
-        T scale, next[DOWN];
-        if (SIZE <= 32 || column * ROWS / 32 == owner * ROWS / 32) seek<JORDAN>(j, owner, key, scale, next);
-        UNROLL for (int c = JORDAN ? 0 : j + 1; c < ACROSS; ++c) if (c != j && pending) update(c);
-        if constexpr (SIZE > 32) {
-          team.sync();
-          key.bits = published_key[k & 1];
-        }
-        UNROLL for (int i = 0; i < DOWN; ++i) multiplier[i] = SIZE > 32 ? published_at(k, i) : next[i];
-        const int p = key.template row<M>();
-        mark(k, p, key.position());
-        share_row<0, DOWN>(p, JORDAN ? 0 : j, pivot_row);
-        if (!JORDAN && column <= owner) pivot_row[j] = T{};
+        for (int owner = 0; owner < least(COLUMNS, STEPS - j * COLUMNS); ++owner) step(j * COLUMNS + owner, j, owner, unrolled < COLUMNS || j + owner > 0);
       }
     }
     UNROLL for (int c = JORDAN ? 0 : (STEPS - 1) / COLUMNS; c < ACROSS; ++c) update(c);
@@ -108,8 +130,7 @@ template <class T, int M, int N, int ROWS, int COLUMNS, class Key> struct Elimin
   }
 
   // Finds the pivot of the column that `owner` holds in its slot j, and the multipliers, and rewrites that column.
-  template <bool JORDAN> DEVICE void seek(int j, int owner, Key& key, T& scale, T (&multiplier)[DOWN]) {
-    const int k = j * COLUMNS + owner;
+  template <bool JORDAN> DEVICE void seek(int k, int j, int owner, Key& key, T (&multiplier)[DOWN]) {
     const bool owns = column == owner;
     Key mine[DOWN];
     UNROLL for (int i = 0; i < DOWN; ++i) {
@@ -119,7 +140,7 @@ template <class T, int M, int N, int ROWS, int COLUMNS, class Key> struct Elimin
     T best = a[0][j];
     UNROLL for (int i = 1; i < DOWN; ++i) best = mine[i].bits == key.bits ? a[i][j] : best;
     // Every lane's candidate is inverted while the lanes compare theirs. A zero pivot eliminates nothing.
-    scale = reciprocal(best);
+    T scale = reciprocal(best);
     scale = best == T{} ? T{} : scale;
     if (SIZE >= 32 && ROWS < 32 && !owns) key = Key{};
     key = key.template best<SIZE >= 32 ? 32 : ROWS>();

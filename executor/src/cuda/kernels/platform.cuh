@@ -9,12 +9,13 @@ DEVICE char* dynamic_shared() {
   return bytes;
 }
 
-// Starts a copy from global to shared memory that passes through no register. Unless CACHED, it also passes the
-// first-level cache by, if it is wide enough to.
-template <bool CACHED = true, class T> DEVICE void start_copy(T& to, const T& from) {
+// Starts a copy from global to shared memory that passes through no register, if it is `wanted`: under an `if`, each copy
+// would work out its addresses afresh. Unless CACHED, it also passes the first-level cache by, if it is wide enough to.
+template <bool CACHED = true, class T> DEVICE void start_copy(T& to, const T& from, bool wanted = true) {
   const unsigned place = __cvta_generic_to_shared(&to);
-  if constexpr (CACHED || sizeof(T) < 16) asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(place), "l"(&from), "n"(sizeof(T)));
-  else asm volatile("cp.async.cg.shared.global [%0], [%1], %2;" ::"r"(place), "l"(&from), "n"(sizeof(T)));
+#define COPY(level) asm volatile("{ .reg .pred p; setp.ne.b32 p, %3, 0; @p cp.async." level ".shared.global [%0], [%1], %2; }" ::"r"(place), "l"(&from), "n"(sizeof(T)), "r"(int(wanted)))
+  if constexpr (CACHED || sizeof(T) < 16) COPY("ca"); else COPY("cg");
+#undef COPY
 }
 
 // Waits for the copies that this thread has started.
@@ -30,6 +31,7 @@ DEVICE float estimate_reciprocal(float x) { asm("rcp.approx.ftz.f32 %0, %0;" : "
 
 // 1 / √x to 20 bits or more, if x is a normal number.
 DEVICE double estimate_reciprocal_root(double x) { asm("rsqrt.approx.ftz.f64 %0, %0;" : "+d"(x)); return x; }
+DEVICE float estimate_reciprocal_root(float x) { asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
 
 // Called on each turn of a loop that waits for another warp.
 DEVICE void let_others_run() {}
@@ -57,6 +59,18 @@ DEVICE int opaque(int x) {
 }
 DEVICE double opaque(double x) { asm volatile("" : "+d"(x)); return x; }
 DEVICE float opaque(float x) { asm volatile("" : "+f"(x)); return x; }
+
+// The same for an item's place in global memory, so that its elements' addresses differ from it by 32 bits or a constant.
+template <class T> DEVICE T* settled(T* place) {
+  auto address = __cvta_generic_to_global(place);
+  asm("" : "+l"(address));
+  return (T*)__cvta_global_to_generic(address);
+}
+
+// Keeps a warp idle. A sleep alone can last twice as long as was asked.
+DEVICE void wait_cycles(unsigned cycles) {
+  for (const unsigned start = clock(); __any_sync(~0u, unsigned(clock()) - start < cycles);) __nanosleep(100);
+}
 
 // Stores two neighbours in global memory with one instruction.
 DEVICE void store_together(double* place, double x, double y) { asm volatile("st.global.v2.f64 [%0], {%1, %2};" ::"l"(__cvta_generic_to_global(place)), "d"(x), "d"(y) : "memory"); }

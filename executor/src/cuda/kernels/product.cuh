@@ -17,7 +17,7 @@ DEVICE void product_by_patches(Team<SIZE> team, A a, B b, C result) {
   constexpr int WARPS = SIZE / 32, BEST = best_patch(M, N, 1 + is_complex<T>, WARPS);
   using Own = Patch<T, BEST / 8, BEST % 8>;
   constexpr int ACROSS = ceil_div(N, Own::COLUMNS), PATCHES = ceil_div(M, Own::ROWS) * ACROSS;
-  ROLLED for (int at = WARPS > 1 ? shuffle<32>(team.lane / 32, 0) : 0; at < PATCHES; at += WARPS) {
+  ROLLED for (int at = team.warp_number(); at < PATCHES; at += WARPS) {
     const int top = at / ACROSS * Own::ROWS, left = at % ACROSS * Own::COLUMNS;
     Own patch;
     auto add = [&](int start, int count) {

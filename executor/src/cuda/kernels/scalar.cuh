@@ -18,6 +18,10 @@ template <class R> struct Traits<Complex<R>> { using Real = R; static constexpr 
 template <class T> using Real = typename Traits<T>::Real;
 template <class T> constexpr bool is_complex = Traits<T>::complex;
 
+template <class T> struct Doubled { using Type = double; };
+template <class R> struct Doubled<Complex<R>> { using Type = cf64; };
+template <class T> using Double = typename Doubled<T>::Type;
+
 DEVICE constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
 template <class T> DEVICE constexpr T least(T a, T b) { return b < a ? b : a; }
 template <class T> DEVICE constexpr T greatest(T a, T b) { return a < b ? b : a; }
@@ -30,6 +34,9 @@ template <class T> DEVICE T not_a_number() {
 
 template <class T> DEVICE Real<T> real_part(T x) { if constexpr (is_complex<T>) return x.re; else return x; }
 template <class T> DEVICE Real<T> imag_part(T x) { if constexpr (is_complex<T>) return x.im; else return 0; }
+// The real part is part 0 and the imaginary part 1. Every part of a real number is itself.
+template <class T> DEVICE Real<T> part_of(T x, int part) { return is_complex<T> && part ? imag_part(x) : real_part(x); }
+template <class T, class Part> DEVICE T from_parts(Part part) { if constexpr (is_complex<T>) return {part(0), part(1)}; else return part(0); }
 template <class T> DEVICE T conjugate(T x) { if constexpr (is_complex<T>) return {x.re, -x.im}; else return x; }
 
 template <class R> DEVICE Complex<R> operator-(Complex<R> a) { return {-a.re, -a.im}; }
@@ -84,11 +91,20 @@ template <class R> DEVICE R refine_reciprocal(R x, R estimate) {
   return fma(estimate, sizeof(R) == 8 ? fma(error, error, error) : error, estimate);
 }
 
+// Whether a double with these high bits, of either sign, is within 2⁴⁸⁰ of 1.
+DEVICE bool is_moderate(unsigned high) { return (high << 1) - (543u << 21) < (960u << 21); }
+
+// 1 / x, if that and x are normal numbers, and for a complex x its square too.
+template <class T> DEVICE T quick_reciprocal(T x) {
+  if constexpr (is_complex<T>) return conjugate(x) * quick_reciprocal(norm_squared(x));
+  else return refine_reciprocal(x, estimate_reciprocal(x));
+}
+
 // 1 / x. It is not finite if x is zero, if x is not finite, or if it overflows, and is finite otherwise.
 template <class T> DEVICE T reciprocal(T x) {
   if constexpr (is_complex<T>) {
-    const Real<T> scale = unit_scale(x), size = norm_squared(x * scale);
-    return conjugate(x * scale) * refine_reciprocal(size, estimate_reciprocal(size)) * scale;
+    const Real<T> scale = unit_scale(x);
+    return quick_reciprocal(x * scale) * scale;
   } else {
     // The top bit of the exponent tells which end of the range to move away from.
     const T scale = high_bits(x) & 0x40000000u ? 0.125 : 8;
@@ -109,4 +125,11 @@ DEVICE double reciprocal_root(double x) { return reciprocal_root(x, x); }
 DEVICE float reciprocal_root(float x) {
   const float r = rsqrtf(x);
   return fma(fma(-x * r, r, 1.0f), 0.5f * r, r);
+}
+
+// The same for a normal number, sooner, and to an ulp or two.
+DEVICE float quick_reciprocal_root(float x) { return estimate_reciprocal_root(x); }
+DEVICE double quick_reciprocal_root(double x) {
+  const double r = estimate_reciprocal_root(x), error = fma(-x * r, r, 1.0);
+  return fma(r * error, fma(0.375, error, 0.5), r);
 }

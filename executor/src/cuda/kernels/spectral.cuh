@@ -18,21 +18,6 @@ template <class T> DEVICE void swap_if(bool condition, T& a, T& b) {
   a = condition ? b : old, b = condition ? old : b;
 }
 
-// 1 / √x and 1 / x for a normal x, to an ulp or two. The library's have a branch for the other cases, across which
-// the compiler overlaps nothing.
-#ifdef __CUDACC__
-DEVICE float quick_reciprocal_root(float x) { asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
-DEVICE double quick_reciprocal_root(double x) {
-  double r;
-  asm("rsqrt.approx.ftz.f64 %0, %1;" : "=d"(r) : "d"(x));
-  const double error = fma(-x * r, r, 1.0);
-  return fma(fma(error, 0.375, 0.5), error * r, r);
-}
-#else
-template <class R> R quick_reciprocal_root(R x) { return 1 / sqrt(x); }
-#endif
-template <class R> DEVICE R quick_reciprocal(R x) { return refine_reciprocal(x, estimate_reciprocal(x)); }
-
 // An entry of a Hermitian matrix, from its lower triangle.
 template <class T, class A> DEVICE T hermitian_entry(A a, int i, int j) {
   const T x = a(greatest(i, j), least(i, j));

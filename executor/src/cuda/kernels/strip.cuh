@@ -8,12 +8,12 @@ constexpr int STRIP = 16, CHUNK = 32;
 // The product of sixteen reflectors, I - V triangle Vᴴ.
 template <class T, int M> struct alignas(16) Panel {
   T vectors[STRIP][ceil_div(M, CHUNK) * CHUNK];  // V's columns, with their ones and zeros, from the first chunk that they touch
-  typename Doubled<T>::Type triangle[STRIP][STRIP];
+  Double<T> triangle[STRIP][STRIP];
   T factors[STRIP];
 };
 
 template <class T, int M, int THREADS, int SHARED_BYTES> struct Strip {
-  using E = typename Doubled<T>::Type;
+  using E = Double<T>;
   static constexpr int CHUNKS = ceil_div(M, CHUNK), WARPS = least(THREADS / 32, CHUNKS), AREA = STRIP * STRIP;
   struct alignas(16) Shared { E partial[WARPS][AREA], products[AREA]; };
   using Chunks = Stash<T, STRIP * CHUNK, CHUNKS, SHARED_BYTES - int(sizeof(Shared))>;

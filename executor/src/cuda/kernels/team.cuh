@@ -49,6 +49,9 @@ template <int SIZE> struct Team {
   static constexpr int warp = SIZE < 32 ? SIZE : 32;  // how many of its threads share a warp
   int lane;
 
+  // Which of the team's warps this is. The shuffle shows the compiler that a warp takes a branch on it together.
+  DEVICE int warp_number() const { if constexpr (SIZE <= 32) return 0; else return shuffle<32>(lane / 32, 0); }
+
   // Orders memory accesses among the crew: the warp, or the block of a larger team.
   DEVICE void sync() const { if constexpr (SIZE <= 32) __syncwarp(); else __syncthreads(); }
 

@@ -36,8 +36,9 @@ impl Scope<'_> {
                 let mut rest = within.offset(&index[table..]);
                 let batch_parts = rest.parts.partition_point(|part| part.0 < Variable::Axis(kernel.batch.len()));
                 let of_item = rest.parts.drain(..batch_parts).collect();
+                let settled = if matches!(self.context.launch.engine, Engine::Teams(_)) { "settled" } else { "" };
                 format!(
-                    "({pointer} + ({}))[{}]",
+                    "{settled}({pointer} + ({}))[{}]",
                     self.index(&Affine { constant: 0, parts: of_item }),
                     self.index(&rest)
                 )

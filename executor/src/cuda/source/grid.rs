@@ -16,7 +16,7 @@ pub fn body(context: &Context, grid: &Grid) -> String {
         context.launch.scratch.map_or("nullptr".into(), |scratch| format!("(char*){}", context.pointer(scratch)));
     let first = format!("{}, dynamic_shared(), {scratch}", context.launch.kernel.items());
     let blocking = [grid.blocking.clone(), hints(context, stage)].concat();
-    format!("  {}\n", routine::call(context, stage, true, &blocking, &first))
+    format!("  {}\n", routine::call(context, stage, routine::Form::of(&context.launch.engine, 0), &blocking, &first))
 }
 
 /// The last template arguments, which say how the operands lie and where they have zeros.

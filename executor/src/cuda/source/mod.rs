@@ -58,7 +58,8 @@ pub fn generate(schedule: &Schedule, launch: &Launch, ends_replay: bool) -> Sour
     };
 
     let mut pasted = BTreeSet::new();
-    let headers = launch.kernel.stages.iter().flat_map(|stage| routine::headers(stage.action, &launch.engine));
+    let stages = launch.kernel.stages.iter().enumerate();
+    let headers = stages.flat_map(|(at, stage)| routine::headers(stage.action, routine::Form::of(&launch.engine, at)));
     let headers: String = headers.copied().filter(|header| pasted.insert(*header)).collect();
     let declare = |(at, id): (usize, &BufferId)| {
         let buffer = &schedule.buffers[id.0];

@@ -7,8 +7,39 @@ use super::formula::Scope;
 use super::position::Position;
 use super::{Context, c_type};
 
+/// Which of an action's device functions a stage calls.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Form {
+    Team,
+    Panels,
+    Grid,
+    Blocked(Blocked),
+}
+
+impl Form {
+    pub fn of(engine: &Engine, stage: usize) -> Self {
+        match engine {
+            Engine::Teams(teams) if teams.stages[stage].panels => Self::Panels,
+            Engine::Grid(grid) => grid.blocked.map_or(Self::Grid, Self::Blocked),
+            _ => Self::Team,
+        }
+    }
+
+    fn suffix(self) -> &'static str {
+        match self {
+            Self::Team => "",
+            Self::Panels => "_panels",
+            Self::Grid => "_grid",
+            Self::Blocked(Blocked::Tiles) => "_blocked",
+            Self::Blocked(Blocked::Strips) => "_strips",
+        }
+    }
+}
+
 /// The headers that an action needs beyond the prelude, in order.
-pub fn headers(action: Action, engine: &Engine) -> &'static [&'static str] {
+pub fn headers(action: Action, form: Form) -> &'static [&'static str] {
+    const LU: &str = include_str!("../kernels/lu.cuh");
+    const POTRF: &str = include_str!("../kernels/potrf.cuh");
     const CORNER: &str = include_str!("../kernels/corner.cuh");
     const BAND: &str = include_str!("../kernels/band.cuh");
     const PATCH: &str = include_str!("../kernels/patch.cuh");
@@ -19,23 +50,29 @@ pub fn headers(action: Action, engine: &Engine) -> &'static [&'static str] {
     const SPECTRAL: &str = include_str!("../kernels/spectral.cuh");
     const REFLECTOR: &str = include_str!("../kernels/reflector.cuh");
     match action {
-        _ if in_strips(engine) => &[CORNER, BAND, TASKS, PIVOT, include_str!("../kernels/blocked_strip.cuh")],
-        Action::Getrf { .. } | Action::Invert if engine.is_blocked() => {
+        _ if form == Form::Blocked(Blocked::Strips) => {
+            &[CORNER, BAND, TASKS, PIVOT, include_str!("../kernels/blocked_strip.cuh")]
+        }
+        Action::Getrf { .. } | Action::Invert if form == Form::Blocked(Blocked::Tiles) => {
             &[CORNER, BAND, TASKS, PIVOT, PANEL, include_str!("../kernels/blocked_lu.cuh")]
         }
-        _ if engine.is_blocked() => &[CORNER, BAND, TASKS, include_str!("../kernels/blocked_triangle.cuh")],
-        Action::Copy => &[include_str!("../kernels/transpose.cuh")],
-        Action::Product if matches!(engine, Engine::Teams(_)) => &[PATCH, include_str!("../kernels/product.cuh")],
-        Action::Product | Action::Lauum => &[PATCH, include_str!("../kernels/product_grid.cuh")],
-        Action::Getrf { .. } | Action::Invert => &[include_str!("../kernels/lu.cuh")],
-        Action::Order => &[include_str!("../kernels/order.cuh")],
-        Action::Potrf => &[include_str!("../kernels/potrf.cuh")],
-        Action::Solve { .. } if matches!(engine, Engine::Grid(_)) => {
-            &[SOLVE, include_str!("../kernels/solve_grid.cuh")]
+        _ if form == Form::Blocked(Blocked::Tiles) => {
+            &[CORNER, BAND, TASKS, include_str!("../kernels/blocked_triangle.cuh")]
         }
+        Action::Copy => &[include_str!("../kernels/transpose.cuh")],
+        Action::Product if form == Form::Team => &[PATCH, include_str!("../kernels/product.cuh")],
+        Action::Product | Action::Lauum => &[PATCH, include_str!("../kernels/product_grid.cuh")],
+        Action::Getrf { .. } | Action::Invert if form == Form::Panels => {
+            &[LU, include_str!("../kernels/lu_panels.cuh")]
+        }
+        Action::Getrf { .. } | Action::Invert => &[LU],
+        Action::Order => &[include_str!("../kernels/order.cuh")],
+        Action::Potrf if form == Form::Panels => &[POTRF, include_str!("../kernels/potrf_panels.cuh")],
+        Action::Potrf => &[POTRF],
+        Action::Solve { .. } if form == Form::Grid => &[SOLVE, include_str!("../kernels/solve_grid.cuh")],
         Action::Solve { .. } => &[SOLVE],
         Action::LogProduct => &[include_str!("../kernels/log_product.cuh")],
-        Action::Svd | Action::Eigh | Action::Qr { .. } if matches!(engine, Engine::Grid(_)) => &[
+        Action::Svd | Action::Eigh | Action::Qr { .. } if form == Form::Grid => &[
             SPECTRAL,
             REFLECTOR,
             CORNER,
@@ -56,10 +93,6 @@ pub fn headers(action: Action, engine: &Engine) -> &'static [&'static str] {
         Action::Qr { .. } => &[SPECTRAL, REFLECTOR, include_str!("../kernels/qr.cuh")],
         Action::Reduce { .. } | Action::Report(_) => &[],
     }
-}
-
-fn in_strips(engine: &Engine) -> bool {
-    matches!(engine, Engine::Grid(grid) if grid.blocked == Some(Blocked::Strips))
 }
 
 /// The function's name, and its template arguments between the scalar type and those of the engine.
@@ -83,7 +116,8 @@ fn function(stage: &Stage) -> (&'static str, String) {
 
 /// The call of a stage's routine. `blocking` ends its template arguments, and `first` begins its arguments.
 /// In a grid, the functions for its operands and results take the item first; in a team, `item` is in scope.
-pub fn call(context: &Context, stage: &Stage, in_grid: bool, blocking: &[usize], first: &str) -> String {
+pub fn call(context: &Context, stage: &Stage, form: Form, blocking: &[usize], first: &str) -> String {
+    let in_grid = matches!(form, Form::Grid | Form::Blocked(_));
     let batch = &context.launch.kernel.batch;
     let scope = |shape: &[usize], formula| {
         let position = Position::new([batch, shape].concat()).counting("item", 0..batch.len());
@@ -107,11 +141,6 @@ pub fn call(context: &Context, stage: &Stage, in_grid: bool, blocking: &[usize],
     });
     let arguments: String = operands.chain(results).map(|argument| format!(",\n      {argument}")).collect();
     let blocking: String = blocking.iter().map(|value| format!(", {value}")).collect();
-    let ((name, sizes), suffix) = (function(stage), if in_grid { "_grid" } else { "" });
-    let suffix = match &context.launch.engine {
-        engine if in_strips(engine) => "_strips",
-        engine if engine.is_blocked() => "_blocked",
-        _ => suffix,
-    };
+    let ((name, sizes), suffix) = (function(stage), form.suffix());
     format!("{name}{suffix}<{}, {sizes}{blocking}>({first}{arguments});", c_type(stage.operands[0].dtype()))
 }

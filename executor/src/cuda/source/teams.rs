@@ -7,7 +7,11 @@ use planner::{Action, Fold, Layout, Uplo, count};
 
 use super::formula::{Scope, constant};
 use super::position::Position;
-use super::{Context, c_type, routine};
+use super::routine::{self, Form};
+use super::{Context, c_type};
+
+/// What memory gives each multiprocessor in a cycle, when all of them ask.
+const CYCLE_BYTES: usize = 12;
 
 pub fn body(context: &Context, teams: &Teams) -> String {
     let kernel = &context.launch.kernel;
@@ -17,6 +21,10 @@ pub fn body(context: &Context, teams: &Teams) -> String {
         "    const Crew<{}, {}, {crews}, {item_type}> crew({items}u, {});\n",
         teams.threads, teams.crew_items, teams.crew_bytes
     );
+    if teams.staggered_blocks > 0 {
+        let cycles = teams.geometry.resident_blocks * teams.geometry.shared_bytes / CYCLE_BYTES;
+        _ = writeln!(text, "    crew.stagger<{}, {cycles}>();", teams.staggered_blocks);
+    }
     for (at, (ty, tile)) in kernel.tiles.iter().zip(&teams.tiles).enumerate() {
         _ = writeln!(text, "    const auto t{at} = ({}*)(crew.shared + {});", c_type(ty.dtype), tile.offset);
     }
@@ -30,23 +38,27 @@ pub fn body(context: &Context, teams: &Teams) -> String {
             arriving.clear();
             text += "    finish_copies();\n    team.sync();\n";
         }
-        let StagePlacement { rows, columns, scratch_offset, scratch_bytes } = *placement;
+        let StagePlacement { rows, columns, scratch_offset, scratch_bytes, .. } = *placement;
         let statement = match stage.action {
             Action::Copy | Action::Report(_) => copy(context, teams, stage),
             Action::Reduce { fold, axes } => reduce(context, stage, fold, axes, rows),
-            _ => routine::call(
-                context,
-                stage,
-                false,
-                &[rows, columns],
-                &format!("team, crew.shared + {scratch_offset} + slot * {scratch_bytes}"),
-            ),
+            _ => {
+                let hint = matches!(stage.action, Action::Solve { .. }).then_some(usize::from(is_hurried(teams)));
+                let blocking: Vec<usize> = [rows, columns].into_iter().chain(hint).collect();
+                let first = format!("team, crew.shared + {scratch_offset} + slot * {scratch_bytes}");
+                routine::call(context, stage, Form::of(&context.launch.engine, at), &blocking, &first)
+            }
         };
         arriving.extend(fetched(stage));
         let in_step = fetched(stage).is_none() && at + 1 < kernel.stages.len();
         _ = writeln!(text, "    {statement}{}", if in_step { "\n    team.sync();" } else { "" });
     }
     text
+}
+
+/// Whether other warps wait for a solve's, or each has a scheduler to itself.
+fn is_hurried(teams: &Teams) -> bool {
+    teams.threads > 32 || teams.geometry.resident_blocks * teams.geometry.threads <= 128
 }
 
 /// The tile of a stage that only moves elements there from a buffer, which the hardware does in the background.
@@ -125,7 +137,7 @@ fn copy(context: &Context, teams: &Teams, stage: &Stage) -> String {
     if let (Some(tile), Some((from, index))) = (fetched(stage), operand.as_load()) {
         let (to, from) = (scope.result(tile, rank), scope.element(from, index));
         return format!(
-            "crew.fetch<{slots}, {elements}>([&](unsigned slot, auto e) {{ {ITEM} start_copy({to}, {from}); }});"
+            "crew.fetch<{slots}, {elements}>([&](unsigned slot, auto e, bool live) {{ {ITEM} start_copy({to}, {from}, live); }});"
         );
     }
     // As many elements in flight as 32 registers hold, and fewer of a long formula, whose code is repeated for each.

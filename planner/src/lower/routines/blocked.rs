@@ -50,7 +50,7 @@ fn beats_vendor(problem: &Problem, gpu: &Gpu) -> bool {
         // cuSOLVER counts a matrix's elements in an int.
         _ => n > 8192 && i32::try_from(n * n).is_ok(),
     };
-    matches!(gpu.architecture, 80 | 90 | 100) && !is_mostly_products
+    gpu.has_fast_doubles() && !is_mostly_products
 }
 
 /// A matrix cut into square tiles, as in the kernels' `band.cuh`.

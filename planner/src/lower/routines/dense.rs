@@ -23,6 +23,8 @@ pub fn threads(problem: &Problem, gpu: &Gpu) -> usize {
     let &Problem { action, m, n, k, items, .. } = problem;
     let (elements, most) = match action {
         Action::Getrf { .. } | Action::Invert => (m * n, 512),
+        // A row to each lane of one warp needs no barrier.
+        Action::Potrf if n <= 32 => (n * n / 2, 32),
         Action::Potrf => (n * n / 2, 256),
         Action::Solve { .. } if k == 1 => (n * n, 32),
         Action::Solve { .. } => (n * k.max(n / 2), 256),
@@ -31,8 +33,9 @@ pub fn threads(problem: &Problem, gpu: &Gpu) -> usize {
     };
     let registers = |threads: usize| match (action, threads) {
         (Action::Potrf, ..4) => 18,
-        (_, ..4) | (Action::Potrf, ..8) => 36,
-        // An elimination's code grows with the square of a thread's elements, and its time to compile with that.
+        (_, ..4) => 36,
+        (Action::Potrf, ..8) => 96,
+        // Beyond these, an elimination leaves too few warps resident.
         (Action::Getrf { .. } | Action::Invert, 32) => (80 * problem.words()).min(128),
         (Action::Getrf { .. } | Action::Invert, 64..) => (32 * problem.words()).max(72),
         (Action::Potrf, _) => 162,
@@ -43,7 +46,7 @@ pub fn threads(problem: &Problem, gpu: &Gpu) -> usize {
         threads *= 2;
     }
     // A batch that leaves multiprocessors idle gets larger teams, which finish an item sooner.
-    while threads * items < 128 * gpu.multiprocessors && threads * 8 <= elements && threads < 128 {
+    while threads * items < 128 * gpu.multiprocessors && (threads * 8 <= elements || threads < n) && threads < 128 {
         threads *= 2;
     }
     threads.min(most)
@@ -80,14 +83,16 @@ fn shaped(problem: &Problem, rows: usize, columns: usize) -> Option<(usize, Fit)
             };
             let shared = (selected + if rows > 1 { 2 } else { 0 }) * words;
             let cost = updated * (2 * down * multiply_add + shared) + 2 * down * sought;
-            // A step's code is repeated for each column that a thread holds.
-            let cost = cost << usize::from(across * down * across * (multiply_add + words) > LONG_CODE);
+            // LU repeats a step's code for each column that a thread holds.
+            let is_long = action != Action::Invert && across * down * across * (multiply_add + words) > LONG_CODE;
+            let cost = cost << usize::from(is_long);
             (cost, (down * across + down + across) * words + positions, scratch)
         }
         Action::Potrf if n <= 256 => {
             let share: usize = (1..=down).map(|slot| (slot * rows).div_ceil(columns).min(across)).sum();
             let loads = across * words + if columns > 1 { 2 * down * words + 48 } else { 0 };
-            (share * multiply_add + loads, (share + down + multiply_add) * words, n * dtype.real().bytes())
+            let diagonal = if columns > 1 { across * dtype.real().bytes() / 4 } else { 0 };
+            (share * multiply_add + loads, (share + down + multiply_add) * words + diagonal, n * dtype.real().bytes())
         }
         Action::Solve { .. } if down <= 16 && n <= 256 => {
             let sides = k.div_ceil(columns);
@@ -106,7 +111,7 @@ fn shaped(problem: &Problem, rows: usize, columns: usize) -> Option<(usize, Fit)
         Action::LogProduct => (0, 0, 0),
         _ => return None,
     };
-    Some((cost, Fit { rows, columns, scratch_bytes, registers: held + OTHER_REGISTERS }))
+    Some((cost, Fit { rows, columns, panels: false, scratch_bytes, registers: held + OTHER_REGISTERS }))
 }
 
 /// Whether a routine whose operands are already in memory is faster alone than on chip: a long solve streams its

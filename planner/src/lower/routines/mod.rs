@@ -2,6 +2,7 @@
 
 mod blocked;
 mod dense;
+mod panels;
 mod product;
 mod spectral;
 mod squads;
@@ -29,11 +30,12 @@ pub struct Problem {
 }
 
 /// How a routine uses a team.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Fit {
     /// As in `StagePlacement`.
     pub rows: usize,
     pub columns: usize,
+    pub panels: bool,
     /// Shared memory for each item, apart from its tiles.
     pub scratch_bytes: usize,
     /// An estimate of what each thread needs in order not to spill.
@@ -113,7 +115,7 @@ impl Problem {
         match target {
             Target::Cpu => tiles <= HOST_TILE_BYTES,
             Target::Cuda(gpu) => (5..=10)
-                .filter_map(|power| self.fit(1 << power, None))
+                .filter_map(|power| self.fit(1 << power, gpu, None))
                 .any(|fit| tiles.saturating_add(fit.scratch_bytes + 32) <= gpu.shared_bytes),
         }
     }
@@ -139,14 +141,17 @@ impl Problem {
 
     /// The team that it runs best on: a power of two, at most 1024.
     pub fn threads(&self, gpu: &Gpu) -> usize {
-        if self.is_spectral() { spectral::threads(self, gpu) } else { dense::threads(self, gpu) }
+        let dense = || panels::threads(self, gpu).unwrap_or_else(|| dense::threads(self, gpu));
+        if self.is_spectral() { spectral::threads(self, gpu) } else { dense() }
     }
 
     /// How it uses a team of this many threads, if it can.
-    pub fn fit(&self, threads: usize, choice: Option<TeamChoice>) -> Option<Fit> {
-        let fit =
-            if self.is_spectral() { spectral::fit(self, threads, choice) } else { dense::fit(self, threads, choice) };
-        fit.filter(|fit| fit.registers <= register_limit(threads))
+    pub fn fit(&self, threads: usize, gpu: &Gpu, choice: Option<TeamChoice>) -> Option<Fit> {
+        if self.is_spectral() {
+            return spectral::fit(self, threads, choice).filter(|fit| fit.registers <= register_limit(threads));
+        }
+        let wants_panels = choice.map_or_else(|| panels::threads(self, gpu).is_some(), |choice| choice.panels);
+        panels::fit(self, threads, gpu).filter(|_| wants_panels).or_else(|| dense::fit(self, threads, choice))
     }
 
     /// Our kernel for an item too large for a team, with its bytes of scratch. `None` leaves it to the vendor.

@@ -13,7 +13,7 @@ impl Problem {
         let &Self { action, dtype, m, n, k, .. } = self;
         let fills_patches = action == Action::Product && dtype != Dtype::F16 && m.min(n) >= 8 && k >= 12;
         // Its tiles are padded for the 4 × 4 lanes that read at once.
-        let fit = Fit { rows: 4, columns: 4, scratch_bytes: 0, registers: 128 };
+        let fit = Fit { rows: 4, columns: 4, registers: 128, ..Fit::default() };
         let can_run = gpu.has_fast_doubles() && threads >= 32 && fit.registers <= register_limit(threads);
         (fills_patches && can_run).then_some(fit)
     }

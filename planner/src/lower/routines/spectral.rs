@@ -20,7 +20,7 @@ pub fn threads(problem: &Problem, gpu: &Gpu) -> usize {
         Action::Qr { .. } => (m * n, (64 / problem.words()).min(32)),
         _ => ((m + n) * n, (128 / problem.words()).min(64)),
     };
-    let teams = || (0..=10).map(|power| 1 << power).filter(|&threads| problem.fit(threads, None).is_some());
+    let teams = || (0..=10).map(|power| 1 << power).filter(|&threads| problem.fit(threads, gpu, None).is_some());
     // A batch that leaves multiprocessors idle gets larger teams, which finish an item sooner.
     let is_enough = |&threads: &usize| {
         threads * share >= elements && (threads * items >= 128 * gpu.multiprocessors || threads * 16 >= elements)
@@ -61,7 +61,7 @@ fn jacobi_fit(problem: &Problem, threads: usize) -> Option<Fit> {
     let rows = (columns <= threads.min(32)).then(|| threads / columns)?;
     let held = (m.div_ceil(rows) + n.div_ceil(rows)).saturating_mul(across * problem.words());
     let registers = held.saturating_add(held / 4 + other_registers(problem));
-    Some(Fit { rows, columns, scratch_bytes: folder_bytes(threads, columns), registers })
+    Some(Fit { rows, columns, panels: false, scratch_bytes: folder_bytes(threads, columns), registers })
 }
 
 /// A fit to a team of this shape, after a cost that ranks it among the shapes of that many threads.
@@ -77,5 +77,5 @@ fn householder_fit(problem: &Problem, rows: usize, columns: usize) -> Option<(us
     let scratch_bytes = folder + (m.min(n) + 2 * m) * dtype.bytes();
     let registers = (across + 1) * down * words + 4 * across + other_registers(problem);
     let cost = down * (across + words) + across * (2 * words * rows.ilog2() as usize + 4);
-    Some((cost, Fit { rows, columns, scratch_bytes, registers }))
+    Some((cost, Fit { rows, columns, panels: false, scratch_bytes, registers }))
 }
