@@ -114,7 +114,11 @@ fn with_threads(
         let warps = ((16 << 10) / (32 * registers) * 4).min(gpu.resident_threads / 32);
         (warps * 32 / (block_crews * crew_threads)).min(by_shared).min(gpu.resident_threads / 96)
     };
-    let most_crews = if threads > 32 { 1 } else { (crews / gpu.multiprocessors).clamp(1, BLOCK_THREADS / 32) };
+    let most_crews = if threads > 32 || has_panels(&stages) {
+        1
+    } else {
+        (crews / gpu.multiprocessors).clamp(1, BLOCK_THREADS / 32)
+    };
     let block_crews =
         [1, 2, 4].into_iter().filter(|&block| block <= most_crews).max_by_key(|&block| block * resident(block))?;
     let blocks = crews.div_ceil(block_crews);

@@ -53,7 +53,7 @@ template <int TEAM, int ITEMS, int CREWS, class Item> struct Crew {
   // Spreads the starts of the first BLOCKS over the CYCLES that memory needs to serve them. Crews that start together
   // stay in step, so that all wait for memory at once and then all leave it idle.
   template <unsigned BLOCKS, unsigned CYCLES> DEVICE void stagger() const {
-    if (blockIdx.x < BLOCKS) wait_cycles((threadIdx.x / size * BLOCKS + blockIdx.x) * CYCLES / (CREWS * BLOCKS));
+    if (blockIdx.x < BLOCKS) wait_cycles(blockIdx.x * CYCLES / BLOCKS);
   }
 
   DEVICE bool has(unsigned slot) const { return items % (ITEMS * CREWS) == 0 || first + slot < items; }
