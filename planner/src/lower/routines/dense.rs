@@ -23,8 +23,7 @@ pub fn threads(problem: &Problem, gpu: &Gpu) -> usize {
     let &Problem { action, m, n, k, items, .. } = problem;
     let (elements, most) = match action {
         Action::Getrf { .. } | Action::Invert => (m * n, 512),
-        // A row to each lane of one warp needs no barrier.
-        Action::Potrf if n <= 32 => (n * n / 2, 32),
+
         Action::Potrf => (n * n / 2, 256),
         Action::Solve { .. } if k == 1 => (n * n, 32),
         Action::Solve { .. } => (n * k.max(n / 2), 256),
