@@ -5,12 +5,13 @@ use executor::cuda::{resources, source::generate};
 use planner::schedule::Blocked::{Strips, Tiles};
 use planner::schedule::{Blocked, Engine, Grid, Schedule};
 use planner::{Dtype, Gpu, Options, Target};
-use tests::{FLOATS, Machine, example, on_machines, plan};
+use tests::{FLOATS, Machine, Outcome, example, on_machines, plan};
 
 use crate::routines::{GENERAL, every_solve, failing, three_pipelines, with_steps};
 
 on_machines! {
     hurried_strips: emulated = Emulator;
+    hurried_cholesky: emulated = Emulator;
     crowded_strips: busy = BusyEmulator;
     staggered_items: small = SmallEmulator;
     edges_of_tiles: busy = BusyEmulator;
@@ -41,13 +42,20 @@ fn options(kind: Blocked) -> Options {
 }
 
 /// Compares with the CPU a plan that must have these blocked launches, in any order.
-fn check(machine: Machine, text: &str, dtype: Dtype, sizes: &[(&str, usize)], kinds: &[Blocked], epsilons: f64) {
+fn check(
+    machine: Machine,
+    text: &str,
+    dtype: Dtype,
+    sizes: &[(&str, usize)],
+    kinds: &[Blocked],
+    epsilons: f64,
+) -> Outcome {
     let (plan, options, context) = (plan(text, dtype, sizes), options(kinds[0]), format!("{dtype}, {sizes:?}"));
     let mut found: Vec<_> =
         blocked_grids(&machine.schedule(&plan, &options)).iter().flat_map(|grid| grid.blocked).collect();
     found.sort_by_key(|&kind| kind == Tiles);
     assert_eq!(found, kinds, "{context}");
-    machine.check(&plan, &options, epsilons, &context);
+    machine.check(&plan, &options, epsilons, &context)
 }
 
 fn factors_of(a: &str) -> String {
@@ -57,6 +65,16 @@ fn factors_of(a: &str) -> String {
 fn hurried_strips(machine: Machine) {
     check(machine, &example("invdet"), Dtype::F64, &[("n", 201), ("batch", 1)], &[Strips], 1e5);
     check(machine, &factors_of("a"), Dtype::Cf64, &[("n", 129), ("batch", 2)], &[Strips], 1e4);
+}
+
+/// Items 1 to 3 fail in different tiles, and in both their early and their late columns.
+fn hurried_cholesky(machine: Machine) {
+    let spoilt = "where((item > 0) & (arange(n) == 15 + 54 * item), -p, p)";
+    let text = with_steps(&format!(r#""l": Potrf(a: "{spoilt}")"#), r#""l", "l.info""#);
+    for (dtype, n) in [(Dtype::F64, 251), (Dtype::Cf64, 180)] {
+        let outcome = check(machine, &text, dtype, &[("n", n), ("batch", 4)], &[Tiles], 100.0);
+        assert_eq!(outcome.array("l.info").values().map(|x| x.re).collect::<Vec<_>>(), [0.0, 70.0, 124.0, 178.0]);
+    }
 }
 
 fn crowded_strips(machine: Machine) {
@@ -145,6 +163,23 @@ fn the_rule_follows_the_device_and_size_unless_overridden() {
         assert_eq!(blocked_grids(&schedule).len(), launches, "sm_{architecture}, n = {n}, {choice:?}");
         let text = planner::explain::text(&schedule);
         assert!(text.contains(if launches > 0 { "engine blocked" } else { "engine vendor" }), "{text}");
+    }
+}
+
+#[test]
+fn strips_end_where_they_would_be_too_narrow() {
+    for (name, dtype, batch, largest) in [
+        ("invdet", Dtype::F64, 200, 1024),
+        ("invdet", Dtype::F64, 1, 1152),
+        ("lusolve", Dtype::F64, 200, 768),
+        ("lusolve", Dtype::F32, 1, 1024),
+        ("invdet", Dtype::Cf32, 200, 512),
+        ("lusolve", Dtype::Cf64, 1, 768),
+    ] {
+        for (n, kind) in [(largest, Strips), (largest + 1, Tiles)] {
+            let schedule = schedule_for(&plan(&example(name), dtype, &[("n", n), ("batch", batch)]), 90, None);
+            assert_eq!(blocked_grids(&schedule)[0].blocked, Some(kind), "{name}, {dtype}, n = {n}, batch = {batch}");
+        }
     }
 }
 

@@ -70,10 +70,11 @@ fn watch(machine: Machine, operations: &[Operation], sizes: &[Sizes], arrange: f
     let (mut seen, mut cases) = (BTreeSet::new(), Vec::new());
     for sizes @ [_, m, n, _] in sizes.iter().copied() {
         for &operation in operations.iter().filter(|operation| m == n || !operation.steps.contains("Eigh")) {
-            for (gpu, blocked) in [(&own, None), (&busy, None), (&cramped, None), (&own, Some(false))] {
+            let choices = [(&own, None, true), (&busy, None, true), (&cramped, None, false), (&own, Some(false), true)];
+            for (gpu, blocked, strips) in choices {
                 let dtype = FLOATS[cases.len() % FLOATS.len()];
                 let model = trial_plan(&[operation], dtype, sizes).model().unwrap();
-                let options = Options { reuse: false, blocked, ..Options::default() };
+                let options = Options { reuse: false, blocked, strips, ..Options::default() };
                 let schedule = planner::schedule(&model, &Target::Cuda(gpu.clone()), &options).unwrap();
                 let known = seen.len();
                 seen.extend(families(&schedule, gpu == &busy));

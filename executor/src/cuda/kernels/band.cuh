@@ -118,12 +118,12 @@ template <class T, int WIDTH = TILE<T>, class E = Double<T>> struct Band {
     UNROLL for (int q = 0; q < DEPTH / 8; ++q) if (8 * q < depth) subtract(a.x[q], tile, q, 0, END);
   }
 
-  // Divides the first `width` columns by the transpose of the tile's lower triangle, by substitution. Unless UNIT,
-  // the tile has the reciprocals of its diagonal. Each 8 columns pass to a lane for each row through `space`, which is
-  // 16 `StagedRow`s of the warp's own.
-  template <bool UNIT> DEVICE void substitute(Tile<T> tile, void* space, int width = WIDTH) {
+  // Divides the columns from START to `width` by the transpose of the tile's lower triangle, by substitution. Unless
+  // UNIT, the tile has the reciprocals of its diagonal. Each 8 columns pass to a lane for each row through `space`,
+  // which is 16 `StagedRow`s of the warp's own.
+  template <bool UNIT, int START = 0> DEVICE void substitute(Tile<T> tile, void* space, int width = WIDTH) {
     StagedRow<T>* const staged = (StagedRow<T>*)space;
-    UNROLL for (int q = 0; q < BLOCKS; ++q) {
+    UNROLL for (int q = START / 8; q < BLOCKS; ++q) {
       if (8 * q >= width) break;
       auto place = [&](int h) -> Pair<E>& { return (Pair<E>&)staged[row % 2 * 4 + row / 2 + 8 * h][column]; };
       UNROLL for (int h = 0; h < 2; ++h) place(h) = {x[q][2 * h], x[q][2 * h + 1]};
@@ -152,13 +152,15 @@ template <class T, class Get> DEVICE void fill(Tile<T> tile, Get get, int order 
   band.store([&](int i, int j, Pair<T> pair) { tile.pair(first + i, j) = pair; });
 }
 
-// A block of 2 TILE threads starts to copy a whole tile from a matrix. Rows beyond its last are zeros.
-template <class T, int N> DEVICE void start_fill(Tile<T> tile, Square<T, N> from, int top, int left) {
+// A block of 2 TILE threads starts to copy columns `begin` to `end` of a tile from a matrix. Rows beyond its last are
+// zeros. A tile on the diagonal is copied only as far as the 8 × 8 blocks on it.
+template <class T, int N> DEVICE void start_fill(Tile<T> tile, Square<T, N> from, int top, int left, int begin = 0, int end = TILE<T>) {
   constexpr int SIDE = TILE<T>, RUN = N % 2 == 0 && sizeof(T) < 16 ? 2 : 1, ACROSS = SIDE / RUN;
   struct alignas(RUN * sizeof(T)) Piece { T entries[RUN]; };
   const int thread = opaque(int(threadIdx.x)), j = thread % ACROSS * RUN;
-  UNROLL for (int start = 0; start < SIDE; start += 2 * RUN) {
+  if (j >= begin && j < end) UNROLL for (int start = 0; start < SIDE; start += 2 * RUN) {
     const int i = start + thread / ACROSS;
+    if (top == left && j / 8 > start / 8) continue;
     if (from.has(top + i, 0)) start_copy<false>((Piece&)tile.at(i, j), (const Piece&)from.at(top + i, left + j)); else (Piece&)tile.at(i, j) = {};
   }
 }

@@ -31,9 +31,12 @@ template <class T> DEVICE int factor_columns(const StagedRow<T>* staged, Tile<T>
   return code;
 }
 
-// Factors the tile whose bands the block's warps hold, and leaves it in `tile`, with zeros above the diagonal of each
-// 8 columns. The first warp, whose own band is soon done, factors them, and gets the `info` of their pivots.
-template <class T> DEVICE int factor_tile(Band<T>& band, Tile<T> tile, StagedRow<T>* staged, int order) {
+// Factors the tile whose bands the block's warps hold, 8 columns at a time, into `tile`. The first warp, whose own
+// band is soon done, factors them, and gets the `info` of their pivots.
+//
+// Meanwhile the other warps call `prepare(block, left)` for the block of columns that is next, and the second passes
+// those that are finished to `keep(left)`.
+template <class T, class Prepare, class Keep> DEVICE int factor_tile(Band<T>& band, Tile<T> tile, StagedRow<T>* staged, int order, Prepare prepare, Keep keep) {
   using E = Double<T>;
   const int first = shuffle<32>(threadIdx.x / 32, 0) * 16;
   auto meet = [] { pass_barrier({1, TILE<T> / 16}); };
@@ -60,9 +63,11 @@ template <class T> DEVICE int factor_tile(Band<T>& band, Tile<T> tile, StagedRow
       code = code ? code : failure;
     }
   } else {
-    ROLLED for (int left = 0; left < order; left += 8) {
-      meet();
-      if (left > 0 && left <= first) update(left - 8, 2, band.BLOCKS);
+    ROLLED for (int left = 0;; left += 8) {
+      if (left < order) meet();
+      if (left > 0 && left <= first && left < order) update(left - 8, 2, band.BLOCKS), prepare(band.x[1], left + 8);
+      if (left > 0 && first == 16) keep(left - 8);
+      if (left >= order) break;
       meet();
       // Only the next 8 columns are in a hurry.
       if (left <= first) update(left, 1, 2), stage();
@@ -71,19 +76,21 @@ template <class T> DEVICE int factor_tile(Band<T>& band, Tile<T> tile, StagedRow
   return code;
 }
 
-// Inverts the diagonal of a tile that has just been filled, as `substitute` wants it. Padding counts as the identity.
-template <class T> DEVICE void invert_diagonal(Tile<T> tile, int order, bool failed = false) {
+// Inverts the diagonal of columns that have just been filled, as `substitute` wants it. Beyond `order` is the identity.
+template <class T> DEVICE void invert_diagonal(Tile<T> tile, int order, bool failed = false, int begin = 0) {
   __syncthreads();
   const int k = threadIdx.x;
-  if (k < TILE<T>) tile.at(k, k) = failed ? not_a_number<T>() : k < order ? reciprocal(tile.at(k, k)) : from_real<T>(1);
+  if (k >= begin && k < TILE<T>) tile.at(k, k) = failed ? not_a_number<T>() : k < order ? reciprocal(tile.at(k, k)) : from_real<T>(1);
   __syncthreads();
 }
 
-// If HURRIED, the task just below the diagonal goes on to the diagonal tile beside it, which saves a hand-over.
+// If HURRIED, the task just below the diagonal goes on to the diagonal tile beside it, which saves a hand-over, and
+// the EARLY columns of a diagonal tile are handed over before the rest are factored.
 template <class T, int N, bool HURRIED, int LAG, i64 RECORD_BYTES, class A, class L, class Info>
 DEVICE void potrf_blocked(i64 items, char* shared, char* scratch, A a, L result, Info info) {
-  constexpr int SIDE = TILE<T>, TILES = ceil_div(N, SIDE);
-  struct Record { unsigned worst; Progress rows[TILES]; };  // the severity of its failure, and each row's finished tiles
+  using E = Double<T>;
+  constexpr int SIDE = TILE<T>, TILES = ceil_div(N, SIDE), EARLY = !HURRIED ? 0 : is_complex<T> ? 24 : 40;
+  struct Record { unsigned worst; Progress early, rows[TILES]; };  // the severity of its failure, and each row's finished tiles
   const Tile<T> tile{(T*)(shared + Tasks::SHARED_BYTES)};
   StagedRow<T>* const staged = (StagedRow<T>*)&tile.at(SIDE, 0);
   const Tile<T> own_tile = HURRIED ? Tile<T>{(T*)(staged + SIDE)} : tile;
@@ -134,31 +141,47 @@ DEVICE void potrf_blocked(i64 items, char* shared, char* scratch, A a, L result,
       band.subtract(factor, tile);
       if (HURRIED && factors) diagonal.subtract(factor, own_tile);
     }
-    if (solves) {
-      record.rows[across].await(across + 1);
-      start_fill(tile, l, left, left);
+    auto receive = [&](const Progress& progress, int begin, int end) {
+      progress.await(across + 1);
+      start_fill(tile, l, left, left, begin, end);
       finish_copies();
-      invert_diagonal(tile, SIDE);
-      if (l.has(top, 0)) band.template substitute<false>(tile, staged + first);
+      invert_diagonal(tile, end, false, begin);
+      return l.has(top, 0);
+    };
+    PlainBand<T> last;  // what the diagonal tile has yet to lose
+    if (solves) {
+      if (HURRIED && receive(record.early, 0, EARLY)) band.template substitute<false>(tile, staged + first, EARLY);
+      if (receive(record.rows[across], EARLY, SIDE)) band.template substitute<false, EARLY>(tile, staged + first);
       band.store([&](int i, int j, Pair<T> pair) {
         l.put(top + i, left + j, conjugate(pair));
         if (HURRIED) own_tile.pair(first + i, j) = conjugate(pair);
       });
       record.rows[down].raise();
-      // The first warp has been waiting for its fence, and has only two blocks in the triangle.
       if (HURRIED && factors) {
-        PlainBand<T> factor;
-        factor.load([&](int i, int j) { return conjugate(own_tile.pair(first + i, j)); });
-        if (first == 0) diagonal.template subtract<2>(factor, own_tile); else diagonal.subtract(factor, own_tile);
+        last.load([&](int i, int j) { return conjugate(own_tile.pair(first + i, j)); });
+        diagonal.template subtract<2>(last, own_tile);
       }
     }
     if (!factors) return;
+    auto prepare = [&](auto& block, int column) {
+      if (HURRIED && solves) UNROLL for (int q = 0; q < last.BLOCKS; ++q) {
+        E factor[4];
+        UNROLL for (int e = 0; e < 4; ++e) factor[e] = convert<E>(last.x[q][e]);
+        const Pair<T> b = own_tile.pair(column + last.row, 8 * q + last.column);
+        add_block(block, factor, convert<E>(-b.left), convert<E>(-b.right));
+      }
+    };
+    auto keep = [&](int column) {
+      UNROLL for (int start = 0; start < SIDE; start += 8) {
+        const int i = start + band.row;
+        if (start >= column) l.put(corner + i, corner + column + band.column, conjugate(tile.pair(i, column + band.column)));
+      }
+      __syncwarp();
+      if (column + 8 == EARLY && threadIdx.x % 32 == 0) fence(), atomicAdd(&record.early.count, 1u);
+    };
     // Only the first failure counts: the NaNs after it are its own.
-    const int failure = factor_tile(diagonal, tile, staged, N % SIDE ? least(SIDE, N - corner) : SIDE);
+    const int failure = factor_tile(diagonal, tile, staged, N % SIDE ? least(SIDE, N - corner) : SIDE, prepare, keep);
     if (failure && threadIdx.x == 0) atomicCAS(&record.worst, 0u, severity(failure > 0 ? corner + failure : failure));
-    diagonal.store([&](int i, int j, Pair<T>) {
-      if (j < first + 16) l.put(top + i, corner + j, j / 8 <= (first + i) / 8 ? conjugate(tile.pair(first + i, j)) : Pair<T>{});
-    });
     record.rows[down].raise();
 
     // The last tile has waited, through others, for all the rest.

@@ -89,7 +89,7 @@ impl<'a> Tiling<'a> {
         let geometry = hurried.or_else(|| self.substitution(1, tasks))?;
         let lag = geometry.blocks.div_ceil(2 * steps);
         let lag = if steps <= STAGGERED_STEPS && items >= 4 * lag { lag } else { items };
-        self.grid(geometry, vec![hurried.is_some().into(), lag], 4 * (steps + 1), 0)
+        self.grid(geometry, vec![hurried.is_some().into(), lag], 4 * (steps + 2), 0)
     }
 
     fn elimination(&self) -> Option<(Grid, usize)> {
