@@ -186,7 +186,7 @@ fn strips_end_where_they_would_be_too_narrow() {
 #[test]
 fn workspace_stays_near_the_matrices_own_size() {
     for name in ["invdet", "cholsolve", "lusolve"] {
-        for (n, batch) in [(256, 512), (384, 256), (768, 64), (1536, 16), (1024, 1), (8192, 1)] {
+        for (n, batch) in [(193, 512), (256, 512), (384, 256), (768, 64), (1536, 16), (1024, 1), (8192, 1)] {
             let schedule = schedule_for(&plan(&example(name), Dtype::F64, &[("n", n), ("batch", batch)]), 90, None);
             assert!(schedule.memory.workspace <= 8 * n * n * batch * 5 / 4, "{name}, n = {n}");
         }
@@ -197,8 +197,9 @@ fn workspace_stays_near_the_matrices_own_size() {
 #[ignore = "needs NVRTC"]
 fn nvrtc_compiles_them_for_every_architecture() {
     for (architecture, dtype) in Gpu::KNOWN.into_iter().zip(FLOATS.into_iter().cycle()) {
-        for text in [three_pipelines(GENERAL, "p"), example("trsm"), example("potri")] {
-            let schedule = schedule_for(&plan(&text, dtype, &[("n", 500)]), architecture, Some(true));
+        let plans = [three_pipelines(GENERAL, "p"), example("trsm"), example("potri"), example("invdet")];
+        for (text, n) in plans.into_iter().zip([500, 500, 500, 1300]) {
+            let schedule = schedule_for(&plan(&text, dtype, &[("n", n)]), architecture, Some(true));
             assert!(!blocked_grids(&schedule).is_empty());
             for launch in schedule.programs[0].launches.iter().filter(|launch| matches!(launch.engine, Engine::Grid(_)))
             {

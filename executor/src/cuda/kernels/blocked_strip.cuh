@@ -33,7 +33,7 @@ struct Strip {
     union { Multipliers arriving[AHEAD]; T staged[ROWS][8 + RUN], lines[8 * AHEAD][ROWS]; };
   };
   static_assert(Tasks::SHARED_BYTES + sizeof(Shared) <= SHARED_BYTES, "the planner gave too little shared memory");
-  static_assert(sizeof(Work) + JORDAN * SLICES * sizeof(Multipliers) <= WORK_BYTES, "the planner gave too little scratch");
+  static_assert(sizeof(Work) + JORDAN * SLICES * SLICES * 64 * sizeof(T) <= WORK_BYTES, "the planner gave too little scratch");
 
   Shared& shared;
   Record& record;
@@ -62,8 +62,15 @@ struct Strip {
   DEVICE void set(int r, int q, Pair<T> pair) { x[r / 2][q][r % 2 * 2] = convert<E>(pair.left), x[r / 2][q][r % 2 * 2 + 1] = convert<E>(pair.right); }
   DEVICE Pair<T>& staged(int r) const { return (Pair<T>&)shared.staged[row(r)][column]; }
   DEVICE auto& triangle(int slice) const { return shared.triangles[unsigned(slice) % (AHEAD + 1)]; }
-  // Where Gauss-Jordan keeps multipliers. Those of LU are in the result.
-  DEVICE Multipliers& kept(int slice) const { return ((Multipliers*)(&work + 1))[slice]; }
+  // Calls `body(at, run)` for this thread's runs of a slice's multipliers, where Gauss-Jordan keeps them. Those of LU
+  // are in the result. Rows that are only padding may hold anything.
+  template <class Body> DEVICE void each_kept(int slice, Body body) const {
+    Run<T>* const runs = (Run<T>*)(&work + 1) + slice * SLICES * (64 / RUN) + thread;
+    UNROLL for (int d = 0; d < DOWN; ++d) {
+      const int threads = least(THREADS, 8 * SLICES - d * THREADS);
+      if (threads == THREADS || thread < threads) UNROLL for (int at = 0; at < 8 / RUN; ++at) body(d * 8 / RUN + at, runs[d * 8 / RUN * THREADS + at * threads]);
+    }
+  }
 
   // Waits for a number of slices, and returns how many there are. Positions before those slices' end are final.
   DEVICE int await(int slices) {
@@ -95,7 +102,7 @@ struct Strip {
     if (thread < least(8, N - 8 * slice) * 8 / RUN) start_copy<false>(((Run<T>*)triangle(slice))[thread], ((Run<T>*)work.triangles[slice])[thread]);
     Multipliers& to = shared.arriving[unsigned(slice) % AHEAD];
     if constexpr (JORDAN) {
-      UNROLL for (int at = 0; at < 8 * DOWN / RUN; ++at) start_copy<false>(to.runs[at][thread], kept(slice).runs[at][thread]);
+      each_kept(slice, [&](int at, const Run<T>& run) { start_copy<false>(to.runs[at][thread], run); });
     } else {
       // LU is done with a row once it is chosen, so it may hold anything.
       T* const start = &matrix.at(row(0), 8 * slice + column);
@@ -193,11 +200,11 @@ struct Strip {
     Pair<T> pairs[4 * DOWN];
     UNROLL for (int r = 0; r < 4 * DOWN; ++r) pairs[r] = staged(r);
     if constexpr (JORDAN) {
-      UNROLL for (int at = 0; at < 8 * DOWN; at += RUN) {
+      each_kept(slice, [&](int at, Run<T>& place) {
         Run<T> run;
-        UNROLL for (int e = 0; e < RUN; ++e) run.entries[e] = (at + e) % 2 ? pairs[(at + e) / 2].right : pairs[(at + e) / 2].left;
-        store_run(kept(slice).runs[at / RUN][thread], run);
-      }
+        UNROLL for (int e = at * RUN; e < at * RUN + RUN; ++e) run.entries[e % RUN] = e % 2 ? pairs[e / 2].right : pairs[e / 2].left;
+        store_run(place, run);
+      });
     } else {
       each_row([&](int r, int position) { if (position >= top) matrix.put(row(r), top + column, pairs[r]); });
     }

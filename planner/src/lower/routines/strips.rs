@@ -40,7 +40,7 @@ pub fn grid(problem: &Problem, gpu: &Gpu) -> Option<(Grid, usize)> {
     // A strip's own elimination is at most half of its time, and the next strip need wait for no more.
     let lag = slots.div_ceil(2 * strips).min(items);
 
-    let (passes, kept_rows) = if action == Action::Invert { (3, threads * down) } else { (2, 0) };
+    let (passes, kept_rows) = if action == Action::Invert { (3, n.next_multiple_of(SLICE)) } else { (2, 0) };
     let slice_bytes = n.next_multiple_of(SLICE) * dtype.bytes();
     let work_bytes = (SLICE * slice_bytes + n * (dtype.bytes() + 4)).next_multiple_of(128) + kept_rows * slice_bytes;
     let (blocks, shared_bytes) = (slots.min(items.saturating_mul(passes * strips)), shape.shared_bytes(problem));
