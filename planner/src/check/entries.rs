@@ -27,8 +27,7 @@ pub fn model(plan: &Document, settings: &Settings) -> Checked<Model> {
         model = divided(&mut scope, model, division)?;
     }
     let carried = model.entries.iter().flat_map(|entry| entry.signature.carries.iter().copied()).collect();
-    let mut ledger = Ledger::default();
-    ledger.buffers = model.buffers;
+    let mut ledger = Ledger { buffers: model.buffers, ..Ledger::default() };
     let overwrites = layouts::apply(&scope, &mut ledger, &carried)?;
     Ok(Model { buffers: ledger.buffers, overwrites, ..model })
 }
