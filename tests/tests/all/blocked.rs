@@ -174,7 +174,7 @@ fn strips_end_where_they_would_be_too_narrow() {
         ("lusolve", Dtype::F64, 200, 768),
         ("lusolve", Dtype::F32, 1, 1024),
         ("invdet", Dtype::Cf32, 200, 512),
-        ("lusolve", Dtype::Cf64, 1, 768),
+        ("lusolve", Dtype::Cf64, 1, 1024),
     ] {
         for (n, kind) in [(largest, Strips), (largest + 1, Tiles)] {
             let schedule = schedule_for(&plan(&example(name), dtype, &[("n", n), ("batch", batch)]), 90, None);

@@ -61,7 +61,7 @@ fn hurried(problem: &Problem, gpu: &Gpu) -> Option<Shape> {
     fitting.min_by_key(|shape| shape.threads.max(128)).map(|shape| Shape { side, ..shape })
 }
 
-/// The shape that keeps most columns on a multiprocessor, and then loads its four schedulers evenly.
+/// The shape that can fetch ahead, then keeps most columns on a multiprocessor, and then loads its four schedulers evenly.
 fn crowded(problem: &Problem, gpu: &Gpu) -> Option<Shape> {
     let shapes = (1..=MOST_DOWN).flat_map(|down| (1..=4).map(move |resident| (down, resident)));
     let shapes = shapes.filter_map(|(down, resident)| Shape::widest(problem, gpu, down, resident));
@@ -69,8 +69,8 @@ fn crowded(problem: &Problem, gpu: &Gpu) -> Option<Shape> {
         let is_few = problem.items.saturating_mul(problem.n / shape.side) <= 4 * gpu.multiprocessors;
         shape.side * parts(problem) >= if is_few { HURRIED_SIDE } else { CROWDED_SIDE }
     };
-    let merit = |&Shape { threads, down, side, resident, .. }: &Shape| {
-        (resident * side, (resident * threads).is_multiple_of(128), down == 2, side)
+    let merit = |&Shape { threads, down, side, ahead, resident }: &Shape| {
+        (ahead > 1, resident * side, (resident * threads).is_multiple_of(128), down == 2, side)
     };
     let best = shapes.filter(is_enough).max_by_key(merit)?;
     Some(Shape { side: problem.n.div_ceil(problem.n.div_ceil(best.side)).next_multiple_of(SLICE), ..best })
@@ -89,14 +89,15 @@ impl Shape {
         let (others, most) = if problem.action == Action::Invert && parts(problem) == 1 { (63, 48) } else { (80, 32) };
         let side = (registers.checked_sub(others)? / (2 * parts(problem) * down)).min(most) / SLICE * SLICE;
         let room = (gpu.shared_bytes + Gpu::RESERVED_SHARED_BYTES) / resident - Gpu::RESERVED_SHARED_BYTES;
-        let mut shapes = [3, 2].into_iter().map(|ahead| Self { threads, down, side, ahead, resident });
+        let mut shapes = (1..=3).rev().map(|ahead| Self { threads, down, side, ahead, resident });
         shapes.find(|shape| side > 0 && side <= threads && shape.shared_bytes(problem) <= room)
     }
 
     fn shared_bytes(&self, problem: &Problem) -> usize {
         let (&Self { threads, down, side, ahead, .. }, bytes) = (self, problem.dtype.bytes());
         let pivot_rows = 48 + SLICE * (side + 2) * bytes + side * 10 * 8 * parts(problem);
-        let slices = (ahead + 1) * SLICE * SLICE * bytes + ahead * threads * down * SLICE * bytes;
+        let row_bytes = (ahead * SLICE * bytes).max(SLICE * bytes + 16);
+        let slices = (ahead + 1) * SLICE * SLICE * bytes + threads * down * row_bytes;
         LIST_SHARED_BYTES + offers_bytes(threads, SLICE, bytes) + pivot_rows + slices
     }
 }
