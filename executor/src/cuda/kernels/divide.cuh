@@ -143,7 +143,7 @@ template <class R, int N, int SIDES, class Squad> struct Divide {
       double sums[WIDTH / 8][4] = {};
       _Pragma("unroll 2") for (int first = top & -span; first < least((top & -span) + span, PADDED); first += 8) {
         Pair<R> old[WIDTH / 8];
-        UNROLL for (int q = 0; q < WIDTH / 8; ++q) old[q] = (const Pair<R>&)from[least(top + 8 * q + across, PADDED - 1)][first + down];
+        UNROLL for (int q = 0; q < WIDTH / 8; ++q) old[q] = (const Pair<R>&)from[least(top + 8 * q + across, least(top + width, +PADDED) - 1)][first + down];
         double factors[4];
         UNROLL for (int e = 0; e < 4; ++e) factors[e] = factor(e / 2, first + down + e % 2);
         UNROLL for (int q = 0; q < WIDTH / 8; ++q) if (8 * q < width) add_block<double>(sums[q], factors, old[q].left, old[q].right);
@@ -154,12 +154,18 @@ template <class R, int N, int SIDES, class Squad> struct Divide {
     });
   }
 
+  template <class Record> static DEVICE void clear(Record& record) {
+    UNROLL for (int word = 0; word < int(sizeof(Record) / sizeof(double)); ++word) ((double*)&record)[word] = 0;
+  }
+
   // Starts from the `diagonal` and the entries `beside` it, of which the last is 0.
   template <bool WITH_LEFT, bool WITH_RIGHT> DEVICE void solve() {
     const double corner = work.diagonal[N - 1];
     squad.each_entry(1, N, [&](int, int i) {
       if constexpr (SINGULAR) work.values[i] = i == N - 1 ? fabs(corner) : 0;
       else work.values[i] = work.diagonal[i] - kept(fabs(work.beside[i])) - (i ? kept(fabs(work.beside[i - 1])) : 0);
+      // An index with nothing to do still loads these, and discards them.
+      clear(work.columns[i]), clear(work.roots[i]), clear(work.normalizers[i]);
     });
     UNROLL for (int side = 0; side < SIDES; ++side) squad.each_entry(PADDED, 16, [&](int i, int j) {
       work.vectors[0][side][i][i / 16 * 16 + j] = i % 16 != j ? 0 : side < RIGHT && i == N - 1 && corner < 0 ? -1 : 1;
