@@ -76,8 +76,8 @@ fn shaped(problem: &Problem, rows: usize, columns: usize) -> Option<(usize, Fit)
             let positions = if action == (Action::Getrf { exact: true }) || m != n { down + 8 } else { 0 };
             let updated = if action == Action::Invert { 2 * across } else { across };
             let (sought, selected) = match rows * columns {
-                ..32 => (7 + if columns > 1 { 2 * words } else { 0 }, down - 1),
-                32 => (4 + if columns > 1 { 2 * words } else { 0 }, 0),
+                ..32 => (4 + if columns > 1 { 2 * words } else { 0 }, down - 1),
+                32 => (7 + if columns > 1 { 2 * words } else { 0 }, 0),
                 _ => (24, 0),
             };
             let shared = (selected + if rows > 1 { 2 } else { 0 }) * words;
