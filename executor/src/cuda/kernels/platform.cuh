@@ -36,10 +36,11 @@ DEVICE float estimate_reciprocal_root(float x) { asm("rsqrt.approx.ftz.f32 %0, %
 // Called on each turn of a loop that waits for another warp.
 DEVICE void let_others_run() {}
 
-// One of a block's barriers 1 to 15, for some of its warps. A warp that opens it does not wait.
+// One of a block's barriers 1 to 15, for some of its warps. A warp that opens it does not wait. Unlike `bar`,
+// `barrier` lets them reach it by different instructions.
 struct Barrier { int number, warps; };
-DEVICE void open_barrier(Barrier barrier) { asm volatile("bar.arrive %0, %1;" ::"r"(barrier.number), "r"(32 * barrier.warps) : "memory"); }
-DEVICE void pass_barrier(Barrier barrier) { asm volatile("bar.sync %0, %1;" ::"r"(barrier.number), "r"(32 * barrier.warps) : "memory"); }
+DEVICE void open_barrier(Barrier barrier) { asm volatile("barrier.arrive %0, %1;" ::"r"(barrier.number), "r"(32 * barrier.warps) : "memory"); }
+DEVICE void pass_barrier(Barrier barrier) { asm volatile("barrier.sync %0, %1;" ::"r"(barrier.number), "r"(32 * barrier.warps) : "memory"); }
 
 // Orders this thread's earlier accesses before its later ones for the whole device, at less cost than `__threadfence`.
 DEVICE void fence() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
