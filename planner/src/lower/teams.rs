@@ -31,7 +31,7 @@ pub fn place(kernel: &Kernel, buffers: &[Buffer], gpu: &Gpu, choice: Option<Team
     // Tiles can leave too few warps on a multiprocessor to hide any latency. Larger teams then share them.
     let is_roomy = |teams: &Teams| {
         let Geometry { blocks, threads, resident_blocks, .. } = teams.geometry;
-        let enough = if has_panels(&teams.stages) { 128 } else { 256 };
+        let enough = if teams.stages.iter().any(|stage| stage.panels) { 128 } else { 256 };
         resident_blocks * threads >= enough || blocks <= resident_blocks * gpu.multiprocessors
     };
     let mut larger = (preferred.ilog2()..=10).filter_map(|power| with_threads(kernel, buffers, gpu, 1 << power, None));
@@ -42,10 +42,6 @@ pub fn place(kernel: &Kernel, buffers: &[Buffer], gpu: &Gpu, choice: Option<Team
         Some(first) => larger.find(is_roomy).or(Some(first)),
         None => smaller(),
     }
-}
-
-fn has_panels(stages: &[StagePlacement]) -> bool {
-    stages.iter().any(|stage| stage.panels)
 }
 
 /// The team for a stage of a kernel that only copies and reduces.
@@ -114,13 +110,12 @@ fn with_threads(
         let warps = ((16 << 10) / (32 * registers) * 4).min(gpu.resident_threads / 32);
         (warps * 32 / (block_crews * crew_threads)).min(by_shared).min(gpu.resident_threads / 96)
     };
-    let most_crews = if threads > 32 || has_panels(&stages) {
-        1
-    } else {
-        (crews / gpu.multiprocessors).clamp(1, BLOCK_THREADS / 32)
-    };
-    let block_crews =
-        [1, 2, 4].into_iter().filter(|&block| block <= most_crews).max_by_key(|&block| block * resident(block))?;
+    // A factorization's crews last long, and those that share a block start together and wait for each other's end.
+    let factors = |stage: &Stage| matches!(stage.action, Action::Getrf { .. } | Action::Invert | Action::Potrf);
+    let lasts = kernel.stages.iter().any(factors);
+    let most_crews = if threads > 32 { 1 } else { (crews / gpu.multiprocessors).clamp(1, BLOCK_THREADS / 32) };
+    let merit = |&block: &usize| (block * resident(block), lasts && block == 1);
+    let block_crews = [1, 2, 4].into_iter().filter(|&block| block <= most_crews).max_by_key(merit)?;
     let blocks = crews.div_ceil(block_crews);
     let resident_blocks = resident(block_crews).min(blocks.div_ceil(gpu.multiprocessors)).max(1);
     let geometry = Geometry {
@@ -131,8 +126,7 @@ fn with_threads(
         cooperative: false,
     };
     i32::try_from(blocks).ok()?;
-    // Short items soon fall out of step by themselves.
     let wave = resident_blocks * gpu.multiprocessors;
-    let staggered_blocks = if has_panels(&stages) && blocks >= 2 * wave { wave } else { 0 };
+    let staggered_blocks = if lasts && block_crews == 1 && blocks >= 2 * wave { wave } else { 0 };
     Some(Teams { geometry, threads, crew_items, crew_bytes, staggered_blocks, tiles, stages })
 }

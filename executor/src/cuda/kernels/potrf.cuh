@@ -24,11 +24,11 @@ DEVICE void potrf(Team<ROWS * COLUMNS> team, char* scratch, A load, L l, Info in
     return ((i + 1) * ROWS <= N || i * ROWS + row < N) && ((c + 1) * COLUMNS <= i * ROWS + 1 || c * COLUMNS + column <= i * ROWS + row);
   };
 
-  T a[DOWN][ACROSS];
+  T a[DOWN][ACROSS];  // anything, outside the triangle
   R diagonal[ACROSS];  // of this thread's columns. If there is one column of threads, only the next pivot's lane has it.
   UNROLL for (int c = 0; c < ACROSS; ++c) {
     if (COLUMNS > 1) diagonal[c] = real_part(load(column_at(c), column_at(c)));
-    UNROLL for (int i = 0; i < DOWN; ++i) if (held(i, c)) a[i][c] = mine(i, c) ? load(i * ROWS + row, c * COLUMNS + column) : T{};
+    UNROLL for (int i = 0; i < DOWN; ++i) if (held(i, c)) a[i][c] = load(row_at(i), column_at(c));
   }
   team.sync();
 
