@@ -9,6 +9,7 @@ use crate::routines::with_steps;
 on_machines! {
     tiles: emulated = Emulator, busy = BusyEmulator;
     inverses: emulated = Emulator, busy = BusyEmulator;
+    long_solves_are_as_accurate_as_cublas: emulated = Emulator;
     potri_is_as_accurate_as_lapacks: emulated = Emulator, cpu = Cpu;
 }
 
@@ -65,6 +66,18 @@ fn potri_is_as_accurate_as_lapacks(machine: Machine) {
         let error = machine.run(&plan, &Options { blocked, ..Options::default() }).array("error").get(0).re;
         let epsilons = error / f64::from(f32::EPSILON);
         assert!(epsilons <= allowed, "{epsilons} epsilons at order {n}, {blocked:?}");
+    }
+}
+
+/// With a small triangle beside a unit diagonal, cuBLAS leaves a residual of under an epsilon up to order 4,096. Taking each
+/// product from the right-hand side in turn leaves one that grows as the order's root.
+fn long_solves_are_as_accurate_as_cublas(machine: Machine) {
+    let steps = r#""t": Expr("a * (arange(n)[:, None] > arange(n)) / n"), "x": Trsm(a: "t + eye(n)", b: "b", uplo: Lower),
+        "residual": Expr("sqrt(sum(abs(x - b + t @ x) ** 2) / sum(abs(b) ** 2))")"#;
+    for (dtype, n) in [(Dtype::F64, 900), (Dtype::Cf64, 450)] {
+        let plan = plan(&with_steps(steps, r#""residual""#), dtype, &[("n", n), ("k", 5), ("batch", 1)]);
+        let epsilons = machine.run(&plan, &tiled()).array("residual").get(0).re / f64::EPSILON;
+        assert!(epsilons <= 1.5, "{epsilons} epsilons in {dtype}");
     }
 }
 

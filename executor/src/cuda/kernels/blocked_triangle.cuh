@@ -223,8 +223,8 @@ DEVICE void solve_blocked(i64 items, char* shared, char* scratch, A a, B b, X x,
     if (const int side = threadIdx.x % 16; top == begin && has(0, side))
       for (int i = threadIdx.x / 16 % 2; i < begin; i += 2) x(item, flip(i), first + side) = code ? not_a_number<T>() : T{};
 
+    // The products are summed apart from the right-hand side, or each would be rounded to the size of that.
     Band<T> band;
-    band.load(sides(b, top));
     unsigned seen = 0;
     ROLLED for (int left = begin; left < top; left += SIDE) {
       fill(tile, by_pairs([&](int i, int j) -> T { return has_row(top + i) ? a(item, flip(top + i), flip(left + j)) : T{}; }));
@@ -234,6 +234,9 @@ DEVICE void solve_blocked(i64 items, char* shared, char* scratch, A a, B b, X x,
       if (first < K) band.subtract(known, tile);
       __syncthreads();
     }
+    PlainBand<T> given;
+    given.load(sides(b, top));
+    UNROLL for (int q = 0; q < band.BLOCKS; ++q) UNROLL for (int e = 0; e < 4; ++e) band.x[q][e] = band.x[q][e] + convert<Double<T>>(given.x[q][e]);
     fill(tile, by_pairs([&](int i, int j) -> T { return has_row(top + i) && j + UNIT <= i ? a(item, flip(top + i), flip(top + j)) : T{}; }));
     if constexpr (UNIT) __syncthreads(); else invert_diagonal(tile, N - top, code);
     if (first < K) band.template substitute<UNIT>(tile, (StagedRow<T>*)&tile.at(SIDE, 0) + threadIdx.x / 32 * 16);
