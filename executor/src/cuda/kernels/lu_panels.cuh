@@ -183,6 +183,7 @@ template <class T, int N, int WARPS, bool JORDAN> struct PanelElimination {
     auto& pivot_rows = shared.pivot_rows[warp];
     int step[EIGHTS];
     read_steps(panel, step);
+    // From here on a step is its place in `pivot_rows`, in bytes, and only this panel's lie within that.
     UNROLL for (int i = 0; i < EIGHTS; ++i) step[i] = opaque(step[i] * int(sizeof pivot_rows[0]) + 16 * column);
     for_slots(slots, [&](int o) {
       UNROLL for (int i = 0; i < EIGHTS; ++i) if (unsigned(step[i]) < sizeof pivot_rows) ((cf64*)((char*)pivot_rows + step[i]))[4 * o] = {part(o, i, 0), part(o, i, 1)};
@@ -233,6 +234,7 @@ template <class T, int N, int WARPS, bool JORDAN> struct PanelElimination {
   DEVICE Outcome outcome() const {
     Outcome outcome{first_failure<N>(team, [&](int k) { return classify_pivot(k, cast<T>(shared.pivot[k]), cast<T>(shared.inverse[k])); })};
     UNROLL for (int i = 0; i * SIZE < N; ++i) outcome.pivot[i] = cast<T>(shared.pivot[least(i * SIZE + team.lane, N - 1)]);
+    // Modulo 2, the rows that were no candidates add up to N (N + 1) / 2.
     if (team.lane == 0 && published(PANELS - 1).odd != N * (N + 1) / 2 % 2) outcome.pivot[0] = -outcome.pivot[0];
     return outcome;
   }

@@ -24,7 +24,7 @@ DEVICE void potrf(Team<ROWS * COLUMNS> team, char* scratch, A load, L l, Info in
     return ((i + 1) * ROWS <= N || i * ROWS + row < N) && ((c + 1) * COLUMNS <= i * ROWS + 1 || c * COLUMNS + column <= i * ROWS + row);
   };
 
-  T a[DOWN][ACROSS];  // anything, outside the triangle
+  T a[DOWN][ACROSS];   // anything, outside the triangle
   R diagonal[ACROSS];  // of this thread's columns. If there is one column of threads, only the next pivot's lane has it.
   UNROLL for (int c = 0; c < ACROSS; ++c) {
     if (COLUMNS > 1) diagonal[c] = real_part(load(column_at(c), column_at(c)));
