@@ -32,10 +32,15 @@ pub struct Gpu {
 
 impl Gpu {
     /// What the driver keeps of a multiprocessor's shared memory for each block.
-    pub(crate) const RESERVED_SHARED_BYTES: usize = 1 << 10;
+    const RESERVED_SHARED_BYTES: usize = 1 << 10;
 
     /// The architectures that [`Self::typical`] knows.
     pub const KNOWN: [u32; 6] = [80, 86, 89, 90, 100, 120];
+
+    /// How many blocks of this many bytes a multiprocessor's shared memory holds.
+    pub(crate) fn blocks_with(&self, shared_bytes: usize) -> usize {
+        (self.shared_bytes + Self::RESERVED_SHARED_BYTES) / (shared_bytes + Self::RESERVED_SHARED_BYTES)
+    }
 
     /// Whether its tensor cores are fast in double precision, as only those of the data-centre GPUs are.
     pub(crate) fn has_fast_doubles(&self) -> bool {

@@ -104,8 +104,7 @@ fn with_threads(
     let (crews, crew_threads) = (items.div_ceil(crew_items), threads.max(32));
     let registers = fits.iter().map(|fit| fit.registers).max()?.next_multiple_of(8).min(register_limit(threads));
     let resident = |block_crews: usize| {
-        let by_shared =
-            (gpu.shared_bytes + Gpu::RESERVED_SHARED_BYTES) / (block_crews * crew_bytes + Gpu::RESERVED_SHARED_BYTES);
+        let by_shared = gpu.blocks_with(block_crews * crew_bytes);
         // Each of a multiprocessor's four schedulers has a quarter of its registers.
         let warps = ((16 << 10) / (32 * registers) * 4).min(gpu.resident_threads / 32);
         (warps * 32 / (block_crews * crew_threads)).min(by_shared).min(gpu.resident_threads / 96)

@@ -145,8 +145,7 @@ impl<'a> Tiling<'a> {
 
     /// As many blocks as are resident, or as can have one of each item's `tasks` at a time.
     fn geometry(&self, threads: usize, shared_bytes: usize, tasks: usize) -> Option<Geometry> {
-        let fitting =
-            (self.gpu.shared_bytes + Gpu::RESERVED_SHARED_BYTES) / (shared_bytes + Gpu::RESERVED_SHARED_BYTES);
+        let fitting = self.gpu.blocks_with(shared_bytes);
         let resident_blocks = fitting.min(RESIDENT_THREADS / threads);
         let blocks = (resident_blocks * self.gpu.multiprocessors).min(tasks.saturating_mul(self.problem.items));
         (blocks > 0).then_some(Geometry { blocks, threads, shared_bytes, resident_blocks, cooperative: false })

@@ -66,7 +66,7 @@ fn tiling(
     let shared_bytes = 2 * (slab(rows) + slab(columns)) * bytes;
 
     let each = blocks.div_ceil(gpu.multiprocessors);
-    let by_shared = (gpu.shared_bytes + Gpu::RESERVED_SHARED_BYTES) / (shared_bytes + Gpu::RESERVED_SHARED_BYTES);
+    let by_shared = gpu.blocks_with(shared_bytes);
     let by_registers = (16 << 10) / (32 * registers.next_multiple_of(8)) * 128 / threads;
     let resident_blocks = each.min(by_shared).min(by_registers);
     if resident_blocks == 0 || registers > register_limit(threads) || i32::try_from(blocks).is_err() {

@@ -61,8 +61,7 @@ pub fn grid(problem: &Problem, gpu: &Gpu) -> Option<(Grid, usize)> {
 /// How many blocks fit on a multiprocessor.
 fn resident(gpu: &Gpu, threads: usize, registers: usize, shared_bytes: usize) -> usize {
     // Shared memory is allotted in units of 128 bytes.
-    let allotted = shared_bytes.next_multiple_of(128) + Gpu::RESERVED_SHARED_BYTES;
-    ((gpu.shared_bytes + Gpu::RESERVED_SHARED_BYTES) / allotted).min((64 << 10) / (threads * registers))
+    gpu.blocks_with(shared_bytes.next_multiple_of(128)).min((64 << 10) / (threads * registers))
 }
 
 /// Lines that follow `before` bytes of a block's shared memory, as far as they fit, and spill into the workspace.

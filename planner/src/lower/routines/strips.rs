@@ -88,9 +88,8 @@ impl Shape {
         let registers = (512 / (resident * threads).div_ceil(128) / 8 * 8).min(255);
         let (others, most) = if problem.action == Action::Invert && parts(problem) == 1 { (63, 48) } else { (80, 32) };
         let side = (registers.checked_sub(others)? / (2 * parts(problem) * down)).min(most) / SLICE * SLICE;
-        let room = (gpu.shared_bytes + Gpu::RESERVED_SHARED_BYTES) / resident - Gpu::RESERVED_SHARED_BYTES;
         let mut shapes = (1..=3).rev().map(|ahead| Self { threads, down, side, ahead, resident });
-        shapes.find(|shape| side > 0 && side <= threads && shape.shared_bytes(problem) <= room)
+        shapes.find(|shape| side > 0 && side <= threads && gpu.blocks_with(shape.shared_bytes(problem)) >= resident)
     }
 
     fn shared_bytes(&self, problem: &Problem) -> usize {
