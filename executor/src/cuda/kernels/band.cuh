@@ -83,33 +83,33 @@ template <class T, int WIDTH = TILE<T>, class E = Double<T>> struct Band {
   template <class Get> DEVICE void load(Get get, int width = WIDTH) {
     UNROLL for (int q = 0; q < BLOCKS; ++q) UNROLL for (int h = 0; h < 2; ++h) {
       const Pair<T> pair = 8 * q < width ? get(row + 8 * h, 8 * q + column) : Pair<T>{};
-      x[q][2 * h] = convert<E>(pair.left), x[q][2 * h + 1] = convert<E>(pair.right);
+      x[q][2 * h] = cast<E>(pair.left), x[q][2 * h + 1] = cast<E>(pair.right);
     }
   }
   template <class Put> DEVICE void store(Put put) const {
     UNROLL for (int q = 0; q < BLOCKS; ++q) UNROLL for (int h = 0; h < 2; ++h)
-      put(row + 8 * h, 8 * q + column, Pair<T>{convert<T>(x[q][2 * h]), convert<T>(x[q][2 * h + 1])});
+      put(row + 8 * h, 8 * q + column, Pair<T>{cast<T>(x[q][2 * h]), cast<T>(x[q][2 * h + 1])});
   }
 
   // The same for the transpose of WIDTH rows by 16 columns, whose even columns are the band's first 8 rows.
   template <class Get> DEVICE void load_transposed(Get get, int width = WIDTH) {
     UNROLL for (int q = 0; q < BLOCKS; ++q) UNROLL for (int e = 0; e < 2; ++e) {
       const Pair<T> pair = 8 * q < width ? get(8 * q + column + e, 2 * row) : Pair<T>{};
-      x[q][e] = convert<E>(pair.left), x[q][2 + e] = convert<E>(pair.right);
+      x[q][e] = cast<E>(pair.left), x[q][2 + e] = cast<E>(pair.right);
     }
   }
   template <class Put> DEVICE void store_transposed(Put put) const {
     UNROLL for (int q = 0; q < BLOCKS; ++q) UNROLL for (int e = 0; e < 2; ++e)
-      put(8 * q + column + e, 2 * row, Pair<T>{convert<T>(x[q][e]), convert<T>(x[q][2 + e])});
+      put(8 * q + column + e, 2 * row, Pair<T>{cast<T>(x[q][e]), cast<T>(x[q][2 + e])});
   }
 
   // From blocks `first` to `end`, subtracts `a` times the transpose of the tile's columns 8 q to 8 q + 7.
   template <class A> DEVICE void subtract(const A (&a)[4], Tile<T> tile, int q, int first = 0, int end = BLOCKS) {
     // A subtraction, unlike a negation, leaves its results in the registers that every product below wants.
-    const E negated[4] = {E{} - convert<E>(a[0]), E{} - convert<E>(a[1]), E{} - convert<E>(a[2]), E{} - convert<E>(a[3])};
+    const E negated[4] = {E{} - cast<E>(a[0]), E{} - cast<E>(a[1]), E{} - cast<E>(a[2]), E{} - cast<E>(a[3])};
     UNROLL for (int j = first; j < end; ++j) {
       const Pair<T> b = tile.pair(8 * j + row, 8 * q + column);
-      add_block(x[j], negated, convert<E>(b.left), convert<E>(b.right));
+      add_block(x[j], negated, cast<E>(b.left), cast<E>(b.right));
     }
   }
 

@@ -58,8 +58,8 @@ struct Strip {
     UNROLL for (int r = 0; r < 4 * DOWN; ++r) pooled[r] = shuffle<4>(position[r / 4], r % 4);
     UNROLL for (int r = 0; r < 4 * DOWN; ++r) body(r, pooled[r]);
   }
-  DEVICE Pair<T> get(int r, int q) const { return {convert<T>(x[r / 2][q][r % 2 * 2]), convert<T>(x[r / 2][q][r % 2 * 2 + 1])}; }
-  DEVICE void set(int r, int q, Pair<T> pair) { x[r / 2][q][r % 2 * 2] = convert<E>(pair.left), x[r / 2][q][r % 2 * 2 + 1] = convert<E>(pair.right); }
+  DEVICE Pair<T> get(int r, int q) const { return {cast<T>(x[r / 2][q][r % 2 * 2]), cast<T>(x[r / 2][q][r % 2 * 2 + 1])}; }
+  DEVICE void set(int r, int q, Pair<T> pair) { x[r / 2][q][r % 2 * 2] = cast<E>(pair.left), x[r / 2][q][r % 2 * 2 + 1] = cast<E>(pair.right); }
   DEVICE Pair<T>& staged(int r) const { return (Pair<T>&)shared.staged[row(r)][column]; }
   DEVICE auto& triangle(int slice) const { return shared.triangles[unsigned(slice) % (AHEAD + 1)]; }
   // Calls `body(at, run)` for this thread's runs of a slice's multipliers, where Gauss-Jordan keeps them. Those of LU
@@ -131,7 +131,7 @@ struct Strip {
       UNROLL for (int k = 0; k < 8; ++k) u[k] = -shared.chosen[k][j];
       divide_by_corner<true, 8>(u, triangle(slice)[0]);
       E solved[8];
-      UNROLL for (int k = 0; k < 8; ++k) solved[k] = k < N % 8 || N % 8 == 0 || slice < SLICES - 1 ? convert<E>(u[k]) : E{};
+      UNROLL for (int k = 0; k < 8; ++k) solved[k] = k < N % 8 || N % 8 == 0 || slice < SLICES - 1 ? cast<E>(u[k]) : E{};
       store_runs(shared.solved[j], solved);
       if (!JORDAN && matrix.has(0, left + j)) UNROLL for (int k = 0; k < 8; ++k) matrix.at(shared.rows[k], left + j) = -u[k];
     }
@@ -143,7 +143,7 @@ struct Strip {
     UNROLL for (int q = 0; q < COUNT; ++q) solved[q] = (Pair<E>&)shared.solved[8 * q + thread % 32 / 4][column];
     UNROLL for (int band = 0; band < 2 * DOWN; ++band) {
       E factor[4];
-      UNROLL for (int e = 0; e < 4; ++e) factor[e] = convert<E>(multiplier(2 * band + e / 2, e % 2));
+      UNROLL for (int e = 0; e < 4; ++e) factor[e] = cast<E>(multiplier(2 * band + e / 2, e % 2));
       UNROLL for (int q = 0; q < COUNT; ++q) add_block(x[band][q], factor, solved[q].left, solved[q].right);
     }
   }

@@ -21,7 +21,7 @@ template <class T> DEVICE int factor_columns(const StagedRow<T>* staged, Tile<T>
       a[d][k] = a[d][k] * scale[k];
       UNROLL for (int c = k + 1; c < 8; ++c) a[d][c] = minus_product(a[d][c], a[d][k], conjugate(corner[c][k]));
       const int below = 32 * d + lane;
-      auto entry = [&](int c) { return convert<T>(d > 0 || below > c ? a[d][c] : below == c ? from_real<E>(real_part(a[d][c])) : E{}); };
+      auto entry = [&](int c) { return cast<T>(d > 0 || below > c ? a[d][c] : below == c ? from_real<E>(real_part(a[d][c])) : E{}); };
       if (k % 2 && left + below < TILE<T>) tile.pair(left + below, left + k - 1) = {entry(k - 1), entry(k)};
     }
   }
@@ -45,11 +45,11 @@ template <class T, class Prepare, class Keep> DEVICE int factor_tile(Band<T>& ba
   // hold anything.
   auto update = [&](int left, int from, int to) {
     E negated[4];
-    UNROLL for (int e = 0; e < 4; ++e) negated[e] = E{} - convert<E>(tile.at(greatest(first + band.row + e / 2 * 8, left), left + band.column + e % 2));
+    UNROLL for (int e = 0; e < 4; ++e) negated[e] = E{} - cast<E>(tile.at(greatest(first + band.row + e / 2 * 8, left), left + band.column + e % 2));
     UNROLL for (int q = from; q < to; ++q) {
       const Pair<T> b = conjugate(tile.pair(least(left + 8 * q, TILE<T> - 8) + band.row, left + band.column));
       UNROLL for (int e = 0; e < 4; ++e) band.x[q - 1][e] = band.x[q][e];
-      add_block(band.x[q - 1], negated, convert<E>(b.left), convert<E>(b.right));
+      add_block(band.x[q - 1], negated, cast<E>(b.left), cast<E>(b.right));
     }
   };
   int code = 0;
@@ -166,9 +166,9 @@ DEVICE void potrf_blocked(i64 items, char* shared, char* scratch, A a, L result,
     auto prepare = [&](auto& block, int column) {
       if (HURRIED && solves) UNROLL for (int q = 0; q < last.BLOCKS; ++q) {
         E factor[4];
-        UNROLL for (int e = 0; e < 4; ++e) factor[e] = convert<E>(last.x[q][e]);
+        UNROLL for (int e = 0; e < 4; ++e) factor[e] = cast<E>(last.x[q][e]);
         const Pair<T> b = own_tile.pair(column + last.row, 8 * q + last.column);
-        add_block(block, factor, convert<E>(-b.left), convert<E>(-b.right));
+        add_block(block, factor, cast<E>(-b.left), cast<E>(-b.right));
       }
     };
     auto keep = [&](int column) {
@@ -236,7 +236,7 @@ DEVICE void solve_blocked(i64 items, char* shared, char* scratch, A a, B b, X x,
     }
     PlainBand<T> given;
     given.load(sides(b, top));
-    UNROLL for (int q = 0; q < band.BLOCKS; ++q) UNROLL for (int e = 0; e < 4; ++e) band.x[q][e] = band.x[q][e] + convert<Double<T>>(given.x[q][e]);
+    UNROLL for (int q = 0; q < band.BLOCKS; ++q) UNROLL for (int e = 0; e < 4; ++e) band.x[q][e] = band.x[q][e] + cast<Double<T>>(given.x[q][e]);
     fill(tile, by_pairs([&](int i, int j) -> T { return has_row(top + i) && j + UNIT <= i ? a(item, flip(top + i), flip(top + j)) : T{}; }));
     if constexpr (UNIT) __syncthreads(); else invert_diagonal(tile, N - top, code);
     if (first < K) band.template substitute<UNIT>(tile, (StagedRow<T>*)&tile.at(SIDE, 0) + threadIdx.x / 32 * 16);

@@ -1,8 +1,5 @@
 // The logarithm and the sign of a product. Its exponent is kept apart, so there is one logarithm and no overflow.
 
-DEVICE double to_double(double x) { return x; }
-template <class R> DEVICE cf64 to_double(Complex<R> x) { return {x.re, x.im}; }
-
 // Scales x by a power of two to near 1, and adds what it took out to `exponent`.
 template <class T> DEVICE T split_exponent(T x, int& exponent) {
   const double scale = unit_scale(x);
@@ -12,11 +9,11 @@ template <class T> DEVICE T split_exponent(T x, int& exponent) {
 
 template <class T, int N, int ROWS, int COLUMNS, class Team, class D, class LogAbs, class Sign>
 DEVICE void log_product(Team team, char*, D d, LogAbs log_abs, Sign sign) {
-  using W = decltype(to_double(T{}));
+  using W = Double<T>;
   if (team.warp_number() > 0) return;
   W product = from_real<W>(1);
   int exponent = 0;
-  for (int k = team.lane; k < N; k += Team::warp) product = split_exponent(product * split_exponent(to_double(d(k)), exponent), exponent);
+  for (int k = team.lane; k < N; k += Team::warp) product = split_exponent(product * split_exponent(cast<W>(d(k)), exponent), exponent);
   product = fold_lanes<Team::warp>(product, [](W a, W b) { return a * b; });
   exponent = sum_lanes<Team::warp>(exponent) + 1;
   product = split_exponent(product, exponent) * 0.5;

@@ -55,7 +55,7 @@ template <class T, int M, int THREADS, int SHARED_BYTES> struct Strip {
   template <class Entries> DEVICE void take(E (&x)[4], Entries entries, int first) const {
     UNROLL for (int h = 0; h < 2; ++h) {
       const Pair<T> pair = (const Pair<T>&)entries(first + down, across + 8 * h);
-      x[2 * h] = convert<E>(pair.left), x[2 * h + 1] = convert<E>(pair.right);
+      x[2 * h] = cast<E>(pair.left), x[2 * h + 1] = cast<E>(pair.right);
     }
   }
 
@@ -68,9 +68,9 @@ template <class T, int M, int THREADS, int SHARED_BYTES> struct Strip {
         v[q][j] = (const Pair<T>&)panel.vectors[8 * j + across][first + 8 * q + down];
       }
       UNROLL for (int q = 0; q < CHUNK / 8; ++q) {
-        E block[4] = {convert<E>(v[q][0].left), convert<E>(v[q][0].right), convert<E>(v[q][1].left), convert<E>(v[q][1].right)};
+        E block[4] = {cast<E>(v[q][0].left), cast<E>(v[q][0].right), cast<E>(v[q][1].left), cast<E>(v[q][1].right)};
         if (!ITSELF) take(block, entries, 8 * q);
-        UNROLL for (int j = 0; j < 2; ++j) add_block(sums[j], block, conjugate(convert<E>(v[q][j].left)), conjugate(convert<E>(v[q][j].right)));
+        UNROLL for (int j = 0; j < 2; ++j) add_block(sums[j], block, conjugate(cast<E>(v[q][j].left)), conjugate(cast<E>(v[q][j].right)));
       }
     });
     if (warp < WARPS) UNROLL for (int e = 0; e < 8; ++e) shared.partial[warp][32 * e + lane] = sums[e / 4][e % 4];
@@ -94,7 +94,7 @@ template <class T, int M, int THREADS, int SHARED_BYTES> struct Strip {
       UNROLL for (int l = 0; l < k; ++l) {
         sum = minus_product(sum, row[l], shared.products[32 * (l / 8 * 4 + k / 8 * 2 + l % 2) + k % 8 * 4 + l % 8 / 2]);
       }
-      row[k] = sum * convert<E>(shuffle<STRIP>(factor, k));
+      row[k] = sum * cast<E>(shuffle<STRIP>(factor, k));
       if (lane < STRIP) panel.triangle[lane][k] = row[k];
     }
   }
@@ -123,8 +123,8 @@ template <class T, int M, int THREADS, int SHARED_BYTES> struct Strip {
       }
       UNROLL for (int q = 0; q < CHUNK / 8; ++q) {
         if constexpr (sizeof(T) == 16) take(x[q], entries, 8 * q);  // all four would not fit in registers
-        UNROLL for (int j = 0; j < 2; ++j) add_block(x[q], multiples[j], convert<E>(v[q][2 * j]), convert<E>(v[q][2 * j + 1]));
-        UNROLL for (int h = 0; h < 2; ++h) (Pair<T>&)entries(8 * q + down, across + 8 * h) = {convert<T>(x[q][2 * h]), convert<T>(x[q][2 * h + 1])};
+        UNROLL for (int j = 0; j < 2; ++j) add_block(x[q], multiples[j], cast<E>(v[q][2 * j]), cast<E>(v[q][2 * j + 1]));
+        UNROLL for (int h = 0; h < 2; ++h) (Pair<T>&)entries(8 * q + down, across + 8 * h) = {cast<T>(x[q][2 * h]), cast<T>(x[q][2 * h + 1])};
       }
     });
   }
